@@ -1,0 +1,64 @@
+cmake_minimum_required(VERSION 3.22)
+project(shallowfast LANGUAGES C CXX)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+# Link-time optimisation could inline one instruction set's code into another's.
+set(CMAKE_INTERPROCEDURAL_OPTIMIZATION OFF)
+
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(pybind11 CONFIG REQUIRED)
+find_package(Threads REQUIRED)
+
+# Sets `result` to the path of `file` inside an installed Python distribution.
+function(locate_in_distribution result distribution file)
+  execute_process(
+    COMMAND "${Python_EXECUTABLE}" -c
+            "import importlib.metadata as m; print(m.distribution('${distribution}').locate_file('${file}').as_posix())"
+    OUTPUT_VARIABLE path OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+  set(${result} "${path}" PARENT_SCOPE)
+endfunction()
+
+find_package(xsimd 14 CONFIG QUIET)
+if(NOT xsimd_FOUND)
+  locate_in_distribution(xsimd_headers pythran pythran)
+  add_library(xsimd INTERFACE)
+  target_include_directories(xsimd SYSTEM INTERFACE "${xsimd_headers}")
+endif()
+
+include_directories(csrc)
+if(NOT MSVC)
+  add_compile_options(-Wall -Wextra -fno-math-errno)
+endif()
+
+file(GLOB kernel_sources CONFIGURE_DEPENDS csrc/kernels/*.cpp)
+file(GLOB portable_sources CONFIGURE_DEPENDS csrc/drivers/*.cpp csrc/bindings/*.cpp)
+pybind11_add_module(_core NO_EXTRAS ${portable_sources})
+target_link_libraries(_core PRIVATE Threads::Threads xsimd)
+
+# Compiles every kernel source once more, for one instruction set.
+function(add_instruction_set name)
+  add_library(kernels_${name} OBJECT ${kernel_sources})
+  target_compile_definitions(kernels_${name} PRIVATE SF_ISA=${name})
+  target_compile_options(kernels_${name} PRIVATE ${ARGN})
+  target_link_libraries(kernels_${name} PRIVATE xsimd)
+  target_link_libraries(_core PRIVATE kernels_${name})
+endfunction()
+
+add_instruction_set(baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  target_compile_definitions(_core PRIVATE SF_HAS_AVX)
+  if(MSVC)
+    add_instruction_set(avx2 /arch:AVX2)
+    add_instruction_set(avx512 /arch:AVX512)
+  else()
+    set(avx2_flags -mavx2 -mfma -mbmi -mbmi2 -mpopcnt)
+    add_instruction_set(avx2 ${avx2_flags})
+    add_instruction_set(avx512 ${avx2_flags} -mavx512f -mavx512cd -mavx512dq -mavx512bw -mavx512vl
+                        -mprefer-vector-width=512)
+  endif()
+endif()
+
+install(TARGETS _core DESTINATION shallowfast)

@@ -1,0 +1,14 @@
+// A loop of nothing but multiply-adds: the yardstick that benchmarks hold the kernels against.
+#pragma once
+
+#include "kernels/isa.hpp"
+
+namespace sf {
+
+struct PeakKernels {
+  // Returns the number of float32 multiply-adds done. `value` seeds them and takes their sum.
+  double (*multiply_add)(Index rounds, float* value);
+};
+SF_DECLARE_KERNELS(PeakKernels);
+
+}  // namespace sf

@@ -1,0 +1,20 @@
+"""The progress bar behind every estimator's ``verbose``."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+
+@contextlib.contextmanager
+def progress(label: str, total: float | None, verbose: bool) -> Iterator[Callable[[float], None]]:
+    """Yield a function that advances a bar on standard error, or does nothing if not verbose."""
+    if not verbose:
+        yield lambda amount: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress, TimeElapsedColumn
+
+    columns = (*Progress.get_default_columns()[:-1], TimeElapsedColumn())
+    with Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as bar:
+        task = bar.add_task(label, total=total)
+        yield lambda amount: bar.advance(task, amount)
+        bar.update(task, total=1, completed=1)

@@ -1,0 +1,3 @@
+"""The compiled kernels, as validated functions on arrays."""
+
+__all__: list[str] = []
