@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.22)
 project(shallowfast LANGUAGES C CXX)
 
-set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
@@ -57,7 +57,9 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     set(avx2_flags -mavx2 -mfma -mbmi -mbmi2 -mpopcnt)
     add_instruction_set(avx2 ${avx2_flags})
     add_instruction_set(avx512 ${avx2_flags} -mavx512f -mavx512cd -mavx512dq -mavx512bw -mavx512vl
-                        -mprefer-vector-width=512)
+                        -mprefer-vector-width=512
+                        # GCC 12 takes its own intrinsics' undefined vectors for mistakes.
+                        "$<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized;-Wno-uninitialized>")
   endif()
 endif()
 

@@ -4,7 +4,7 @@ import importlib
 import pkgutil
 from typing import TYPE_CHECKING, Any
 
-# Python started in a checkout finds these sources first; the compiled core is in the installed copy.
+# Python started in a checkout finds these sources first, and the core in the installed copy.
 __path__ = pkgutil.extend_path(__path__, __name__)
 
 if TYPE_CHECKING:

@@ -1,4 +1,87 @@
+from collections.abc import Sequence
+
+from numpy import ndarray
+
 def supported_isas() -> list[str]: ...
 def active_isa() -> str: ...
 def set_isa(name: str) -> None: ...
 def multiply_add(rounds: int, threads: int) -> float: ...
+def correlate(
+    images: ndarray, filters: Sequence[ndarray], separable: bool, threads: int
+) -> ndarray: ...
+def encode(
+    images: ndarray, filters: Sequence[ndarray], separable: bool, out: ndarray, threads: int
+) -> None: ...
+def extract_patches(
+    images: ndarray, height: int, width: int, row_stride: int, column_stride: int, threads: int
+) -> ndarray: ...
+def patch_moments(
+    images: ndarray,
+    filters: Sequence[ndarray],
+    separable: bool,
+    height: int,
+    width: int,
+    per_map: bool,
+    threads: int,
+) -> ndarray: ...
+
+class Layout:
+    map_width: int
+    max_entries: int
+    def __init__(
+        self,
+        height: int,
+        width: int,
+        bits: int,
+        rows: Sequence[tuple[int, int]],
+        columns: Sequence[tuple[int, int]],
+        averaged: bool,
+        pools: ndarray,
+        pool_count: int,
+        norm: int,
+    ) -> None: ...
+    def piece_sizes(self, codes: ndarray, threads: int) -> ndarray: ...
+    def write_pieces(
+        self, codes: ndarray, starts: ndarray, columns: ndarray, values: ndarray, threads: int
+    ) -> None: ...
+
+class CellPlan:
+    table_rows: int
+    def __init__(self, layout: Layout) -> None: ...
+    def fold(self, weights: ndarray, maps: int, tables: ndarray, threads: int) -> None: ...
+
+class Features:
+    samples: int
+    columns: int
+    cycles_a_row: float
+    def score(self, rows: ndarray, weights: ndarray, threads: int) -> ndarray: ...
+    def add(
+        self, rows: ndarray, coefficients: ndarray, weights: ndarray, threads: int
+    ) -> ndarray: ...
+    def squared_norms(self, threads: int) -> ndarray: ...
+
+class DenseFeatures(Features):
+    def __init__(self, values: ndarray) -> None: ...
+
+class SparseFeatures(Features):
+    def __init__(
+        self, starts: ndarray, indices: ndarray, values: ndarray, columns: int, threads: int
+    ) -> None: ...
+    def gram(self, other: SparseFeatures, threads: int) -> ndarray: ...
+
+class CodeFeatures(Features):
+    def __init__(self, plan: CellPlan, codes: ndarray, folded: bool) -> None: ...
+
+def solve_box(
+    factors: ndarray,
+    factor_squares: ndarray,
+    gradient: ndarray,
+    curvature: ndarray,
+    lower: ndarray,
+    upper: ndarray,
+    width: int,
+    tolerance: float,
+    max_sweeps: int,
+    seed: int,
+    threads: int,
+) -> ndarray: ...

@@ -2,11 +2,17 @@
 
 namespace sf {
 
+void bind_filtering(py::module_& module);
+void bind_histograms(py::module_& module);
+void bind_linear(py::module_& module);
 void bind_runtime(py::module_& module);
 
 }  // namespace sf
 
 PYBIND11_MODULE(_core, module) {
   module.doc() = "The compiled core of shallowfast. Its public face is shallowfast.ops.";
+  sf::bind_filtering(module);
+  sf::bind_histograms(module);
+  sf::bind_linear(module);
   sf::bind_runtime(module);
 }

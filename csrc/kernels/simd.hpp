@@ -16,9 +16,11 @@
 #if defined(__GNUC__)
 #define SF_INLINE inline __attribute__((always_inline))
 #define SF_UNROLL _Pragma("GCC unroll 32")
+#define SF_KEEP_LOOP _Pragma("GCC unroll 1")
 #else
 #define SF_INLINE __forceinline
 #define SF_UNROLL
+#define SF_KEEP_LOOP
 #endif
 
 namespace sf {
@@ -44,6 +46,43 @@ SF_INLINE Vector<T> load(const T* from) {
 template <class T>
 SF_INLINE void store(T* to, Vector<T> values) {
   values.store_unaligned(to);
+}
+
+// Stops the compiler from repeating a load in each instruction that uses the value.
+template <class T>
+SF_INLINE Vector<T> in_register(Vector<T> values) {
+#if defined(__GNUC__) && defined(__x86_64__)
+  asm("" : "+v"(values.data));
+#endif
+  return values;
+}
+
+// Casts kCount values to another type.
+template <Index kCount, class From, class To>
+SF_INLINE void convert(const From* __restrict from, To* __restrict to) {
+#if XSIMD_WITH_AVX2
+  // Compilers split a cast between lane widths into half-width steps; these take one or two.
+  if constexpr (kCount == kLanes && std::is_same_v<From, std::uint8_t> && sizeof(To) == 4) {
+#if XSIMD_WITH_AVX512F
+    const Ints wide = _mm512_cvtepu8_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
+#else
+    const Ints wide = _mm256_cvtepu8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(from)));
+#endif
+    return store(to, simd::batch_cast<To>(wide));
+  }
+  if constexpr (kCount == kLanes && std::is_same_v<From, std::uint32_t> && sizeof(To) == 1) {
+#if XSIMD_WITH_AVX512F
+    return _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm512_cvtepi32_epi8(load(from)));
+#else
+    const __m256i wide = load(from);
+    const __m128i half =
+        _mm_packus_epi32(_mm256_castsi256_si128(wide), _mm256_extracti128_si256(wide, 1));
+    return _mm_storel_epi64(reinterpret_cast<__m128i*>(to), _mm_packus_epi16(half, half));
+#endif
+  }
+#endif
+  SF_KEEP_LOOP
+  for (Index i = 0; i < kCount; ++i) to[i] = To(from[i]);
 }
 
 template <class T>
@@ -75,6 +114,51 @@ SF_INLINE void cover(Index count, Whole whole, Single single) {
   }
   for (Index i = 0; i < count - kStep; i += kStep) whole(i);
   whole(count - kStep);
+}
+
+#if XSIMD_WITH_AVX2 && !XSIMD_WITH_AVX512F
+// For each set of lanes, their numbers in order, one a byte.
+struct LaneLists {
+  constexpr LaneLists() : of() {
+    for (int set = 0; set < 256; ++set) {
+      for (int lane = 7; lane >= 0; --lane) {
+        if (set >> lane & 1) of[set] = of[set] << 8 | lane;
+      }
+    }
+  }
+  std::uint64_t of[256];
+};
+constexpr LaneLists kLaneLists;
+#endif
+
+// Writes the values that are not zero, with their keys, and returns how many there are. It may
+// write a whole vector of each.
+SF_INLINE Index store_nonzero(Ints keys, Floats values, std::int32_t* to_keys, float* to_values) {
+#if XSIMD_WITH_AVX512F
+  const __mmask16 set =
+      _mm512_test_epi32_mask(_mm512_castps_si512(values), _mm512_castps_si512(values));
+  store<std::int32_t>(to_keys, _mm512_mask_compress_epi32(keys, set, keys));
+  store<float>(to_values, _mm512_mask_compress_ps(values, set, values));
+  return _mm_popcnt_u32(set);
+#elif XSIMD_WITH_AVX2
+  const unsigned set = unsigned((values != Floats(0.0f)).mask());
+  const __m256i lanes = _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(kLaneLists.of[set]));
+  store<std::int32_t>(to_keys, _mm256_permutevar8x32_epi32(keys, lanes));
+  store<float>(to_values, _mm256_permutevar8x32_ps(values, lanes));
+  return _mm_popcnt_u32(set);
+#else
+  std::int32_t lane_keys[kLanes], lane_bits[kLanes];
+  store(lane_keys, keys);
+  store(lane_bits, simd::bitwise_cast<std::int32_t>(values));
+  Index count = 0;
+  SF_UNROLL
+  for (Index lane = 0; lane < kLanes; ++lane) {
+    to_keys[count] = lane_keys[lane];
+    std::memcpy(to_values + count, lane_bits + lane, sizeof(float));
+    count += lane_bits[lane] != 0;
+  }
+  return count;
+#endif
 }
 
 SF_INLINE void prefetch([[maybe_unused]] const void* address) {

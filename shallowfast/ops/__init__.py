@@ -1,3 +1,15 @@
 """The compiled kernels, as validated functions on arrays."""
 
-__all__: list[str] = []
+from shallowfast.ops._filtering import correlate, hash_codes, separable_correlate
+from shallowfast.ops._histograms import block_histograms
+from shallowfast.ops._patches import Moments, extract_patches, patch_moments
+
+__all__ = [
+    "Moments",
+    "block_histograms",
+    "correlate",
+    "extract_patches",
+    "hash_codes",
+    "patch_moments",
+    "separable_correlate",
+]

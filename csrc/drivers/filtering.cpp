@@ -1,0 +1,93 @@
+#include "drivers/filtering.hpp"
+
+namespace sf {
+namespace {
+
+// Small images are handed out several at a time, so that threads seldom meet at the counter.
+constexpr double kCyclesATask = 1e5;
+constexpr Index kSmallestTile = 1024;
+
+// Calls `visit(cascade, image, tile)` for every tile. A pixel's result does not depend on its tile,
+// so tiles shrink until each thread has several.
+template <class Visit>
+void for_each_tile(const Team& team, const Network& network, const ImageBatch& images,
+                   Visit visit) {
+  const double pixels = double(images.count) * images.height() * images.width();
+  const double cycles = pixels * cycles_a_pixel(network);
+  const int threads = team.threads_for(cycles);
+  const double share = threads > 1 ? pixels / (4 * threads) : Tiling::kArea;
+  const Tiling tiles(images.height(), images.width(),
+                     Index(std::clamp<double>(share, kSmallestTile, Tiling::kArea)));
+  const Index items = images.count * tiles.count();
+  const Index items_a_task = Index(kCyclesATask * items / std::max(cycles, 1.0)) + 1;
+  // Planning a tile's shape costs about as much as a short filter, so a thread keeps to one tile
+  // for a run of images.
+  const Index run = 16;
+  team.run(divide_up(items, items_a_task), cycles, [&] {
+    return [&, cascade = Cascade(network, images)](Index task) mutable {
+      const Index end = std::min(items, (task + 1) * items_a_task);
+      for (Index item = task * items_a_task; item < end; ++item) {
+        const Index first = item / (run * tiles.count()) * run, rest = item - first * tiles.count();
+        const Index length = std::min(run, images.count - first);
+        visit(cascade, first + rest % length, tiles[rest / length]);
+      }
+    };
+  });
+}
+
+}  // namespace
+
+void correlate(const Team& team, const Network& network, const ImageBatch& images, float* maps) {
+  const auto copy = kernels<PixelKernels>().copy_floats;
+  const Index count = map_count(network, network.size()), width = images.width();
+  const Index area = images.height() * width;
+  for_each_tile(team, network, images, [&](Cascade& cascade, Index image, Rect tile) {
+    float* corner = maps + image * count * area + tile.y * width + tile.x;
+    const auto sink = [&](Index map, Window<const float> responses) {
+      copy(responses, corner + map * area, width);
+    };
+    cascade.maps(image, tile, std::cref(sink));
+  });
+}
+
+void encode(const Team& team, const Network& network, const ImageBatch& images,
+            const CodeArray& codes) {
+  const PixelKernels& pixels = kernels<PixelKernels>();
+  for_each_tile(team, network, images, [&](Cascade& cascade, Index image, Rect tile) {
+    const auto sink = [&](Index map, Window<const std::uint32_t> bits) {
+      char* corner = codes.map(image, map) + (tile.y * codes.width + tile.x) * codes.item_size();
+      codes.wide ? pixels.copy_shorts(bits, reinterpret_cast<std::uint16_t*>(corner), codes.width)
+                 : pixels.copy_bytes(bits, reinterpret_cast<std::uint8_t*>(corner), codes.width);
+    };
+    cascade.codes(image, tile, std::cref(sink));
+  });
+}
+
+void extract_patches(const Team& team, const ImageBatch& images, Rect patch, float* patches) {
+  const auto gather = kernels<PixelKernels>().gather_patches;
+  const Index width = images.width(), channels = images.channels();
+  const Index rows = (images.height() - patch.height) / patch.y + 1;
+  const Index columns = (width - patch.width) / patch.x + 1, size = channels * patch.area();
+  const Index band = std::min(rows, divide_up(Tiling::kArea, width * patch.y));
+  const Index bands = divide_up(rows, band);
+  const Index plane_stride = ((band - 1) * patch.y + patch.height) * width;
+  std::vector<Index> runs;
+  for (Index c = 0; c < channels; ++c) {
+    for (Index i = 0; i < patch.height; ++i) runs.push_back(c * plane_stride + i * width);
+  }
+  team.run(images.count * bands, double(images.count) * rows * columns * size, [&] {
+    return [&, planes = Buffer<float>(channels * plane_stride + kMaxLanes)](Index task) mutable {
+      const Index image = task / bands, first = task % bands * band;
+      const Index count = std::min(band, rows - first);
+      images.load(image, {first * patch.y, 0, (count - 1) * patch.y + patch.height, width},
+                  planes.data(), width, plane_stride);
+      for (Index row = 0; row < count; ++row) {
+        gather({&planes[row * patch.y * width], runs.data(), Index(runs.size()), patch.width,
+                columns, patch.x},
+               patches + (image * rows + first + row) * columns * size);
+      }
+    };
+  });
+}
+
+}  // namespace sf

@@ -1,0 +1,168 @@
+#include "drivers/stage.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <stdexcept>
+
+#include "drivers/buffer.hpp"
+
+namespace sf {
+namespace {
+
+// Relative differences this small are left over from storing a filter as float32.
+constexpr double kSumRounding = 0x1p-22;
+constexpr double kRankRounding = 0x1p-20;
+
+double snapped_sum(const float* values, Index count) {
+  double sum = 0, magnitude = 0;
+  for (Index i = 0; i < count; ++i) sum += values[i], magnitude += std::abs(values[i]);
+  return std::abs(sum) <= kSumRounding * magnitude ? 0 : sum;
+}
+
+// Writes the weights of a (channels, height, width) filter, in the order of `all_taps`. A
+// difference takes the sum of the weights of all pixels that lie beyond it.
+void sum_by_parts(const float* filter, Index channels, Index height, Index width, float* weights) {
+  const Index area = height * width;
+  for (Index c = 0; c < channels; ++c) {
+    double below = 0;
+    for (Index i = height - 1; i >= 0; --i) {
+      const Index row = c * area + i * width;
+      double right = 0;
+      for (Index j = width - 1; j >= 0; --j) {
+        right += filter[row + j];
+        weights[(row + j) * kPassWidth] = float(j > 0 ? right : below += right);
+      }
+    }
+    weights[c * area * kPassWidth] = float(snapped_sum(filter + c * area, area));
+  }
+  weights[0] = float(snapped_sum(filter, channels * area));
+}
+
+std::vector<Tap> all_taps(Index channels, Index height, Index width) {
+  std::vector<Tap> taps;
+  for (Index c = 0; c < channels; ++c) {
+    for (Index i = 0; i < height; ++i) {
+      if (i == 0) taps.push_back({c == 0 ? Tap::kPixel : Tap::kChannelStep, c, 0, 0});
+      if (i > 0) taps.push_back({Tap::kStepDown, c, i - 1, 0});
+      for (Index j = 1; j < width; ++j) taps.push_back({Tap::kStepRight, c, i, j - 1});
+    }
+  }
+  return taps;
+}
+
+// Splits rank-one filters into a column and a (channels, width) row factor, reusing row factors.
+class Factoriser {
+ public:
+  explicit Factoriser(const FilterBanks& shape) : shape_(shape), column(shape.height) {}
+
+  // Returns the index of the filter's row factor, and leaves its column in `column`.
+  Index split(const float* filter) {
+    const Index size = shape_.channels * shape_.height * shape_.width;
+    const float* peak = std::max_element(
+        filter, filter + size, [](float a, float b) { return std::abs(a) < std::abs(b); });
+    const double tolerance = kRankRounding * std::abs(*peak);
+    for (std::size_t known = 0; known < rows.size(); ++known) {
+      if (fits(filter, rows[known], tolerance)) return known;
+    }
+    std::vector<float> row(shape_.channels * shape_.width);
+    const Index peak_row = (peak - filter) / shape_.width % shape_.height;
+    for (std::size_t k = 0; k < row.size(); ++k) row[k] = at(filter, peak_row, k);
+    if (!fits(filter, row, tolerance)) {
+      throw std::invalid_argument(
+          "A filter is not separable: it is not a column times a row. Pass separable=False.");
+    }
+    rows.push_back(row);
+    return rows.size() - 1;
+  }
+
+ private:
+  float at(const float* filter, Index row, Index k) const {
+    return filter[(k / shape_.width * shape_.height + row) * shape_.width + k % shape_.width];
+  }
+
+  bool fits(const float* filter, const std::vector<float>& row, double tolerance) {
+    for (Index i = 0; i < shape_.height; ++i) {
+      double overlap = 0, energy = 0;
+      for (std::size_t k = 0; k < row.size(); ++k) {
+        overlap += double(at(filter, i, k)) * row[k];
+        energy += double(row[k]) * row[k];
+      }
+      const double factor = energy > 0 ? overlap / energy : 0;
+      for (std::size_t k = 0; k < row.size(); ++k) {
+        if (std::abs(at(filter, i, k) - factor * row[k]) > tolerance) return false;
+      }
+      column[i] = float(factor);
+    }
+    return true;
+  }
+
+  const FilterBanks& shape_;
+
+ public:
+  std::vector<float> column;
+  std::vector<std::vector<float>> rows;
+};
+
+Pass make_pass(const FilterBanks& shape, const float* filters, Index count, bool separable) {
+  const Index channels = shape.channels, height = shape.height, width = shape.width;
+  const Index size = channels * height * width;
+  Pass pass{count, count, {}, {}, {}};
+  pass.tap_weights.resize((separable ? channels * width : size) * kPassWidth);
+  if (!separable) {
+    for (Index f = 0; f < count; ++f) {
+      sum_by_parts(filters + f * size, channels, height, width, &pass.tap_weights[f]);
+    }
+    return pass;
+  }
+  Factoriser factors(shape);
+  pass.column_weights.resize(height * kPassWidth);
+  for (Index f = 0; f < count; ++f) {
+    pass.row_factor[f] = factors.split(filters + f * size);
+    for (Index i = 1; i < height; ++i) pass.column_weights[i * kPassWidth + f] = factors.column[i];
+    pass.column_weights[f] = float(snapped_sum(factors.column.data(), height));
+  }
+  pass.tap_filters = factors.rows.size();
+  for (Index r = 0; r < pass.tap_filters; ++r) {
+    sum_by_parts(factors.rows[r].data(), channels, 1, width, &pass.tap_weights[r]);
+  }
+  return pass;
+}
+
+}  // namespace
+
+Stage::Stage(const FilterBanks& source, bool separable)
+    : banks(source.banks),
+      filters(source.filters),
+      channels(source.channels),
+      height(source.height),
+      width(source.width),
+      passes_a_bank(divide_up(filters, kPassWidth)),
+      separable(separable) {
+  for (Index bank = 0; bank < banks; ++bank) {
+    for (Index first = 0; first < filters; first += kPassWidth) {
+      const float* values = source.values + (bank * filters + first) * channels * height * width;
+      passes.push_back(make_pass(source, values, std::min(kPassWidth, filters - first), separable));
+    }
+  }
+
+  // Drops the taps that no filter weighs, but leaves the kernels at least one.
+  const std::vector<Tap> candidates = all_taps(channels, separable ? 1 : height, width);
+  for (std::size_t tap = 0; tap < candidates.size(); ++tap) {
+    const bool used = std::any_of(passes.begin(), passes.end(), [&](const Pass& pass) {
+      const float* weights = &pass.tap_weights[tap * kPassWidth];
+      return std::any_of(weights, weights + kPassWidth, [](float weight) { return weight != 0; });
+    });
+    if (!used && (!taps.empty() || tap + 1 < candidates.size())) continue;
+    for (Pass& pass : passes) {
+      float* weights = pass.tap_weights.data();
+      std::copy_n(weights + tap * kPassWidth, kPassWidth, weights + taps.size() * kPassWidth);
+    }
+    taps.push_back(candidates[tap]);
+  }
+}
+
+double Stage::multiply_adds_a_pixel() const {
+  return double(filters) * (taps.size() + (separable ? 2 * height : 0));
+}
+
+}  // namespace sf

@@ -1,0 +1,56 @@
+// A stage's filters, rewritten as the passes that the convolution kernels run.
+//
+// Filters are summed by parts: they weigh one corner pixel and the differences of neighbouring
+// pixels. That takes no more taps, and one fewer for a zero-sum filter, whose response to a flat
+// patch is then exactly zero on every CPU.
+#pragma once
+
+#include <vector>
+
+#include "kernels/convolution.hpp"
+
+namespace sf {
+
+// `values` is (banks, filters, channels, height, width). One bank serves every input map; otherwise
+// each map has its own.
+struct FilterBanks {
+  const float* values;
+  Index banks, filters, channels, height, width;
+};
+
+struct Tap {
+  enum Source {
+    kPixel,        // the first channel itself
+    kChannelStep,  // this channel less the first
+    kStepRight,    // the pixel to the right less this one
+    kStepDown,     // the pixel below less this one
+  };
+  Source source;
+  Index channel, row, column;
+};
+
+struct Pass {
+  Index filters;
+  Index tap_filters;  // fewer than `filters` where separable filters share a row factor
+  std::vector<float> tap_weights;
+  std::vector<float> column_weights;  // for separable filters only
+  Index row_factor[kPassWidth];
+};
+
+struct Stage {
+  // Throws if `separable` and a filter is not a column times one row a channel.
+  Stage(const FilterBanks& source, bool separable);
+
+  // Zero padding keeps the size. An even filter reaches further down and right.
+  Index above() const { return (height - 1) / 2; }
+  Index left() const { return (width - 1) / 2; }
+  const Pass* passes_for(Index map) const { return &passes[banks == 1 ? 0 : map * passes_a_bank]; }
+  double multiply_adds_a_pixel() const;
+
+  Index banks, filters, channels, height, width, passes_a_bank;
+  bool separable;
+  std::vector<Tap> taps;  // a kPixel tap, if any, is the first
+  std::vector<Pass> passes;
+};
+
+}  // namespace sf

@@ -1,0 +1,142 @@
+#include "drivers/stored_features.hpp"
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "drivers/sparse_reader.hpp"
+
+namespace sf {
+namespace {
+
+std::vector<Index> even_edges(Index columns, Index slab_width) {
+  std::vector<Index> edges;
+  for (Index edge = 0; edge < columns; edge += slab_width) edges.push_back(edge);
+  edges.push_back(columns);
+  return edges;
+}
+
+class DenseReader : public SlabReader {
+ public:
+  explicit DenseReader(const DenseFeatures& features) : features_(features) {}
+
+  void open(Index slab, Rows rows, Panels panels) override {
+    const Index first = features_.slab_edges[slab];
+    starts_.clear();
+    for (const Index row : rows)
+      starts_.push_back(features_.values + row * features_.columns() + first);
+    rows_ = {starts_.data(), Index(rows.size()), features_.slab_edges[slab + 1] - first};
+    kernels_ = &panels.kernels();
+  }
+  void score(const float* weights, float* scores) override {
+    kernels_->score_dense(rows_, weights, scores);
+  }
+  void add(const float* coefficients, float* weights) override {
+    kernels_->add_dense(rows_, coefficients, weights);
+  }
+  double squared_norm(Index i) override {
+    return kernels<LinearKernels>().sum_of_squares(starts_[i], rows_.columns);
+  }
+
+ private:
+  const DenseFeatures& features_;
+  const PanelKernels* kernels_ = nullptr;
+  std::vector<const float*> starts_;
+  DenseRows rows_{};
+};
+
+class StoredReader : public SparseReader {
+ public:
+  explicit StoredReader(const SparseFeatures& features) : features_(features) {}
+
+ private:
+  SparseRow row(Index i) override { return features_.piece(rows_[i], slab_); }
+
+  const SparseFeatures& features_;
+};
+
+}  // namespace
+
+DenseFeatures::DenseFeatures(const float* values, Index sample_count, Index columns)
+    : values(values) {
+  samples = sample_count;
+  slab_edges = even_edges(columns, std::clamp<Index>(round_up(columns / 16, kMaxLanes), 256, 2048));
+  cycles_a_row = 0.6 * columns;
+}
+
+std::unique_ptr<SlabReader> DenseFeatures::reader() const {
+  return std::make_unique<DenseReader>(*this);
+}
+
+SparseFeatures::SparseFeatures(const Team& team, const std::int64_t* starts,
+                               const std::int32_t* indices, const float* values, Index sample_count,
+                               Index columns)
+    : starts_(starts), indices_(indices), values_(values) {
+  samples = sample_count;
+  // The width depends on the columns alone, so any two matrices that have a Gram matrix agree on
+  // it.
+  slab_edges = even_edges(
+      columns, std::max(std::clamp<Index>(columns / 16, 256, 8192), divide_up(columns, 128)));
+  cycles_a_row = 2.0 * starts[samples] / samples + 20 * slabs();
+  cuts_.resize(samples * (slabs() + 1));
+  team.for_each(samples, double(starts[samples]), [&](Index sample) {
+    const std::int32_t *begin = indices + starts[sample], *end = indices + starts[sample + 1];
+    int disorder = begin != end && (*begin < 0 || end[-1] >= columns);
+    for (Index i = 1; i < end - begin; ++i) disorder |= begin[i] <= begin[i - 1];
+    if (disorder) throw std::invalid_argument("The sparse matrix has invalid column indices.");
+    for (Index slab = 0; slab <= slabs(); ++slab) {
+      cuts_[sample * (slabs() + 1) + slab] =
+          std::int32_t(std::lower_bound(begin, end, slab_edges[slab]) - begin);
+    }
+  });
+}
+
+std::unique_ptr<SlabReader> SparseFeatures::reader() const {
+  return std::make_unique<StoredReader>(*this);
+}
+
+// A panel of B's rows is spread out as if it were the weights of a model, and A is scored with it.
+void gram_matrix(const Team& team, const SparseFeatures& a, const SparseFeatures& b, double* gram) {
+  constexpr Index kWidth = 16;
+  const Panels panels{divide_up(b.samples, kWidth), kWidth};
+  const PanelKernels& kernels = panels.kernels();
+  const bool symmetric = &a == &b;
+  const Index part = std::max<Index>(Index(2e8 / a.cycles_a_row), 1),
+              parts = divide_up(a.samples, part);
+  team.run(panels.count * parts, a.cycles_a_row * a.samples * panels.count, [&] {
+    return [&, table = Buffer<float>(a.slab_edges[1] * kWidth),
+            totals = std::vector<double>()](Index task) mutable {
+      const Index first = task / parts * kWidth, count = std::min(kWidth, b.samples - first);
+      const Index begin = std::max(task % parts * part, symmetric ? first : 0);
+      const Index end = std::min((task % parts + 1) * part, a.samples);
+      if (begin >= end) return;
+      totals.assign((end - begin) * kWidth, 0.0);
+      for (Index slab = 0; slab < a.slabs(); ++slab) {
+        const auto fill_table = [&](float factor) {
+          for (Index lane = 0; lane < count; ++lane) {
+            const SparseRow row = b.piece(first + lane, slab);
+            for (Index i = 0; i < row.size; ++i) {
+              table[(row.columns[i] - row.first_column) * kWidth + lane] = factor * row.values[i];
+            }
+          }
+        };
+        fill_table(1);
+        for (Index sample = begin; sample < end; ++sample) {
+          float sums[kWidth] = {};
+          kernels.score_sparse(a.piece(sample, slab), table.data(), sums);
+          for (Index lane = 0; lane < kWidth; ++lane)
+            totals[(sample - begin) * kWidth + lane] += sums[lane];
+        }
+        fill_table(0);
+      }
+      for (Index sample = begin; sample < end; ++sample) {
+        for (Index other = first; other < first + count && (!symmetric || other <= sample);
+             ++other) {
+          gram[sample * b.samples + other] = totals[(sample - begin) * kWidth + other - first];
+          if (symmetric) gram[other * b.samples + sample] = gram[sample * b.samples + other];
+        }
+      }
+    };
+  });
+}
+
+}  // namespace sf

@@ -1,0 +1,193 @@
+"""Images as users hand them over, checked once and put in the one form that the kernels read."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from shallowfast._checks import is_integer, is_sequence
+
+# Larger images keep the threads busy one at a time, so a list of them need not be copied.
+_LARGEST_STACKED_IMAGE = 2**18
+
+
+class Group(NamedTuple):
+    """Images of one size."""
+
+    rows: np.ndarray  # their places among all the images, ascending
+    pixels: np.ndarray  # (n, height, width, channels)
+
+
+@dataclass(frozen=True)
+class Images:
+    """A sequence of images that have the same channels, grouped by size. Never empty."""
+
+    groups: tuple[Group, ...]
+
+    @classmethod
+    def of(cls, pixels: np.ndarray) -> "Images":
+        return cls((Group(np.arange(len(pixels)), pixels),))
+
+    def __len__(self) -> int:
+        return sum(len(group.rows) for group in self.groups)
+
+    @property
+    def channels(self) -> int:
+        return self.groups[0].pixels.shape[3]
+
+    @property
+    def sizes(self) -> set[tuple[int, int]]:
+        return {(pixels.shape[1], pixels.shape[2]) for _, pixels in self.groups}
+
+    @property
+    def area(self) -> int:
+        """The number of pixels in all images."""
+        return sum(pixels.size for _, pixels in self.groups) // self.channels
+
+    def take(self, rows: np.ndarray) -> "Images":
+        """Return the images at ``rows``, in that order. A run of neighbours is not copied."""
+        groups = []
+        for own_rows, pixels in self.groups:
+            places = np.minimum(np.searchsorted(own_rows, rows), len(own_rows) - 1)
+            found = np.flatnonzero(own_rows[places] == rows)
+            if len(found):
+                places = places[found]
+                is_run = (np.diff(places) == 1).all()
+                groups.append(
+                    Group(found, pixels[places[0] : places[-1] + 1] if is_run else pixels[places])
+                )
+        return Images(tuple(groups))
+
+    def batches(self, area: float, rows: np.ndarray | None = None) -> Iterator[Group]:
+        """Yield the images (or those at ``rows``) in groups of about ``area`` pixels."""
+        for own_rows, pixels in self.groups:
+            step = max(1, int(area // (pixels.shape[1] * pixels.shape[2])))
+            if rows is None:
+                for start in range(0, len(pixels), step):
+                    yield Group(own_rows[start : start + step], pixels[start : start + step])
+            else:
+                places = np.flatnonzero(np.isin(own_rows, rows, kind="table"))
+                for start in range(0, len(places), step):
+                    chosen = places[start : start + step]
+                    yield Group(own_rows[chosen], pixels[chosen])
+
+    def mirrored(self) -> "Images":
+        return Images(tuple(Group(rows, pixels[:, :, ::-1]) for rows, pixels in self.groups))
+
+    def __add__(self, other: "Images") -> "Images":
+        offset = len(self)
+        return Images(self.groups + tuple(Group(rows + offset, x) for rows, x in other.groups))
+
+    def map(self, function: Callable[[np.ndarray], Any], area: float = 2**62) -> Any:
+        """Apply a function to batches of pixels, and stack the rows that it returns, in order."""
+        rows, results = zip(*((r, function(x)) for r, x in self.batches(area)), strict=True)
+        if len(results) == 1:
+            return results[0]
+        is_sparse = sparse.issparse(results[0])
+        stacked = sparse.vstack(results, format="csr") if is_sparse else np.concatenate(results)
+        order = np.concatenate(rows)
+        return stacked if (np.diff(order) > 0).all() else stacked[np.argsort(order)]
+
+    def single_array(self, purpose: str) -> np.ndarray:
+        self.require_one_size(purpose)
+        return self.map(lambda pixels: pixels)
+
+    def require_one_size(self, purpose: str) -> None:
+        if len(self.sizes) > 1:
+            raise ValueError(
+                f"{purpose} needs images of one size, but these have {len(self.sizes)} sizes. "
+                "Resize them, or pass each size in a call of its own."
+            )
+
+    def require_size(self, size: tuple[int, int], what: str, mend: str) -> None:
+        for height, width in self.sizes:
+            if height < size[0] or width < size[1]:
+                raise ValueError(
+                    f"An image of {height}×{width} pixels is smaller than {what} of "
+                    f"{size[0]}×{size[1]}. Use larger images or {mend}."
+                )
+
+
+def check_images(X: Any, image_shape: Any = None) -> Images:
+    """Check an array or a list of images. The kernels check the values as they read them."""
+    if isinstance(X, Images):
+        return X
+    if sparse.issparse(X):
+        raise TypeError("Images cannot be a sparse matrix. Use X.toarray() and image_shape=.")
+    is_list = isinstance(X, list | tuple) or (getattr(X, "dtype", 0) == np.object_ and X.ndim == 1)
+    if is_list and len(X) and np.ndim(next(iter(X))) >= 2:
+        return _group_by_size([np.asarray(image) for image in X], image_shape)
+    return Images.of(_check_batch(np.asarray(X), image_shape))
+
+
+def _group_by_size(images: list[np.ndarray], image_shape: Any) -> Images:
+    members: dict[Any, list[int]] = {}
+    for row, image in enumerate(images):
+        alone = row if image.size > _LARGEST_STACKED_IMAGE else None
+        members.setdefault((image.shape, image.dtype, alone), []).append(row)
+    groups = []
+    for rows in members.values():
+        batch = images[rows[0]][None] if len(rows) == 1 else np.stack([images[i] for i in rows])
+        groups.append(Group(np.array(rows), _check_batch(batch, image_shape)))
+        if (channels := groups[-1].pixels.shape[3]) != groups[0].pixels.shape[3]:
+            raise ValueError(
+                f"Image {rows[0]} has {channels} channel(s), but image 0 has "
+                f"{groups[0].pixels.shape[3]}. Convert all images to one colour mode."
+            )
+    return Images(tuple(groups))
+
+
+def _check_batch(X: np.ndarray, image_shape: Any) -> np.ndarray:
+    if X.ndim > 0 and len(X) == 0:
+        raise ValueError("There are no images: X has 0 samples. Pass at least one.")
+    X = _readable(X)
+    if image_shape is not None and X.ndim > 1:
+        X = _reshape(X, image_shape)
+    elif X.ndim == 2:
+        raise ValueError(
+            f"X is a 2-D array of shape {X.shape}, and images are (n, height, width) or "
+            "(n, height, width, channels). For one image pass X[None]. For flattened images give "
+            "the network image_shape=(height, width), and for signals image_shape=(1, -1)."
+        )
+    if X.ndim not in (3, 4) or X.size == 0:
+        raise ValueError(
+            "Images must be (n, height, width) or (n, height, width, channels) with no empty axis, "
+            f"but X has shape {X.shape}. Reshape your data."
+        )
+    return X[..., None] if X.ndim == 3 else X
+
+
+def _reshape(X: np.ndarray, image_shape: Any) -> np.ndarray:
+    if not (
+        is_sequence(image_shape)
+        and len(image_shape) in (2, 3)
+        and all(map(is_integer, image_shape))
+    ):
+        raise ValueError(f"image_shape must be (h, w) or (h, w, channels), not {image_shape!r}.")
+    if X.ndim == 2:
+        try:
+            return X.reshape(len(X), *image_shape)
+        except ValueError:
+            pass
+    elif all(
+        wanted in (-1, got)
+        for wanted, got in zip((*image_shape, 1), (*X.shape[1:], 1), strict=False)
+    ):
+        return X
+    raise ValueError(f"X has shape {X.shape}, which does not fit image_shape={image_shape!r}.")
+
+
+def _readable(X: np.ndarray) -> np.ndarray:
+    """Convert the few kinds of array that the kernels do not read as they are."""
+    kind = X.dtype.kind
+    if kind not in "biufO":
+        raise ValueError(f"Pixels must be real numbers, but X has dtype {X.dtype}.")
+    if kind == "b":
+        return X.view(np.uint8)
+    if kind in "iu" or X.dtype.char in "fd":
+        if X.dtype.isnative and X.flags.aligned:
+            return X
+        return X.astype(X.dtype.newbyteorder("="))
+    return X.astype(np.float32 if X.dtype.char == "e" else np.float64)

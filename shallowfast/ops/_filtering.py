@@ -1,0 +1,159 @@
+"""Correlation, alone and fused with the hash."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from shallowfast import _core
+from shallowfast._images import check_images
+from shallowfast._runtime import require_memory, thread_count
+
+MAX_BITS = 16
+MAX_FILTER_SIDE = 1024
+
+
+def _finite(name: str, values: ArrayLike) -> np.ndarray:
+    array = np.asarray(values)
+    if array.dtype.kind not in "biuf" or array.size == 0 or not np.abs(array).max() < 1e30:
+        raise ValueError(f"{name} must be finite real numbers, and not empty.")
+    return array.astype(np.float32, copy=False)
+
+
+def check_stages(filters: Sequence[ArrayLike], channels: int) -> list[np.ndarray]:
+    """Return each stage's filters as float32 ``(banks, filters, channels, height, width)``."""
+    stages: list[np.ndarray] = []
+    maps = 1
+    for stage in filters:
+        banks = _finite("filters", stage)
+        if banks.ndim not in (4, 5) or max(banks.shape[-2:]) > MAX_FILTER_SIDE:
+            raise ValueError(
+                "A stage's filters must be (filters, channels, height, width) with sides of at "
+                f"most {MAX_FILTER_SIDE}, not of shape {banks.shape}."
+            )
+        banks = banks.reshape(-1, *banks.shape[-4:])
+        if banks.shape[2] != channels:
+            raise ValueError(
+                f"The filters of stage {len(stages) + 1} have {banks.shape[2]} channel(s), but "
+                f"their input has {channels}."
+            )
+        if len(banks) not in (1, maps):
+            raise ValueError(
+                f"Stage {len(stages) + 1} has {len(banks)} banks of filters for {maps} map(s). "
+                "Give it one bank, or one for each map."
+            )
+        stages.append(banks)
+        maps, channels = maps * banks.shape[1], 1
+    return stages
+
+
+def code_dtype(bits: int) -> np.dtype:
+    if bits > MAX_BITS:
+        raise ValueError(
+            f"The last stage has {bits} filters, but a code has at most {MAX_BITS} bits. "
+            "Put the larger number of filters in an earlier stage."
+        )
+    return np.dtype(np.uint8 if bits <= 8 else np.uint16)
+
+
+def allocate(shape: tuple[int, ...], dtype: Any, what: str) -> np.ndarray:
+    """Return an empty array, or refuse at once if it cannot fit in memory."""
+    require_memory(math.prod(shape) * np.dtype(dtype).itemsize, what, "Pass fewer images a call.")
+    return np.empty(shape, dtype)
+
+
+def _responses(
+    X: np.ndarray, filters: ArrayLike, separable: bool, n_jobs: int | None
+) -> np.ndarray:
+    stages = check_stages([filters], X.shape[3])
+    n_bytes = X[..., 0].size * stages[0].shape[1] * 4
+    require_memory(n_bytes, "The responses", "Pass fewer images a call.")
+    return _core.correlate(X, stages, separable, thread_count(n_jobs))
+
+
+def correlate(X: ArrayLike, filters: ArrayLike, *, n_jobs: int | None = None) -> np.ndarray:
+    """Correlate images with a bank of filters, as ``torch.conv2d(padding="same")`` does.
+
+    Parameters
+    ----------
+    X : array of shape (n, H, W) or (n, H, W, channels)
+    filters : array of shape (filters, channels, h, w)
+        The images are padded with zeros. An even filter reaches further down and right.
+
+    Returns
+    -------
+    float32 array of shape (n, filters, H, W)
+    """
+    return _responses(check_images(X).single_array("correlate"), filters, False, n_jobs)
+
+
+def separable_correlate(
+    X: ArrayLike,
+    columns: ArrayLike,
+    rows: ArrayLike,
+    mix: ArrayLike | None = None,
+    *,
+    n_jobs: int | None = None,
+) -> np.ndarray:
+    """Correlate images with rank-one filters, in ``h + w`` steps a pixel and not ``h * w``.
+
+    Parameters
+    ----------
+    X : array of shape (n, H, W) or (n, H, W, channels)
+    columns : array of shape (filters, h) or (h,)
+    rows : array of shape (filters, w) or (w,)
+    mix : array of shape (filters, channels) or (channels,)
+        The weight of each channel. Grey images need none.
+
+    Returns
+    -------
+    float32 array of shape (n, filters, H, W)
+        What `correlate` gives for the filters ``mix[f, c] * columns[f, i] * rows[f, j]``.
+    """
+    X = check_images(X).single_array("separable_correlate")
+    if mix is None and X.shape[3] > 1:
+        raise ValueError(f"The images have {X.shape[3]} channels, so mix must give their weights.")
+    named = {"mix": [1] if mix is None else mix, "columns": columns, "rows": rows}
+    mix, columns, rows = (np.atleast_2d(_finite(name, x)) for name, x in named.items())
+    if (
+        max(mix.ndim, columns.ndim, rows.ndim) > 2
+        or len({len(mix), len(columns), len(rows)} - {1}) > 1
+    ):
+        raise ValueError("columns, rows and mix must each have one row, or one for each filter.")
+    filters = mix[:, :, None, None] * columns[:, None, :, None] * rows[:, None, None, :]
+    return _responses(X, filters, True, n_jobs)
+
+
+def hash_codes(
+    X: ArrayLike,
+    filters: Sequence[ArrayLike],
+    *,
+    separable: bool = False,
+    n_jobs: int | None = None,
+) -> np.ndarray:
+    """Run images through stages of filters, and pack the signs of the last stage into codes.
+
+    Parameters
+    ----------
+    X : array of shape (n, H, W) or (n, H, W, channels)
+    filters : list of arrays of shape (filters, channels, h, w)
+        One a stage. A stage after the first has one channel and filters each map alone; with
+        shape (maps, filters, 1, h, w) it has a bank for each map. The last has up to 16 filters.
+    separable : bool
+        Use the separable kernel. Every filter must then be of rank one.
+
+    Returns
+    -------
+    uint8 or uint16 array of shape (n, maps, H, W)
+        A bit is "response > 0", and the last stage's first filter is the most significant.
+    """
+    X = check_images(X).single_array("hash_codes")
+    if not isinstance(filters, list | tuple) or not filters:
+        raise ValueError("filters must be a list with one array for each stage.")
+    stages = check_stages(filters, X.shape[3])
+    maps = math.prod(banks.shape[1] for banks in stages[:-1])
+    codes = allocate((len(X), maps, *X.shape[1:3]), code_dtype(stages[-1].shape[1]), "The codes")
+    _core.encode(X, stages, bool(separable), codes, thread_count(n_jobs))
+    return codes

@@ -1,0 +1,169 @@
+"""Blocks, and the histograms of the codes in them."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from shallowfast import _core
+from shallowfast._checks import check_choice, check_integer, check_number, check_pair, is_sequence
+from shallowfast._runtime import require_memory, thread_count
+from shallowfast.ops._filtering import MAX_BITS, code_dtype
+
+DEFAULT_GRID = (4, 4)
+NORMS = (None, "l2", "hellinger", "tied_rank")  # in the order of the compiled core's
+MAX_PYRAMID_LEVEL = 64
+_LARGEST_INT32 = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """How a map of any size is cut into blocks, and what becomes of their histograms."""
+
+    size: tuple[int, int] | None  # None for a grid
+    stride: tuple[int, int]
+    grid: tuple[int, int]
+    pyramid: tuple[int, ...]
+    norm: str | None
+
+    @classmethod
+    def parse(
+        cls, block_size: Any, block_overlap: Any, grid: Any, pyramid: Any, norm: Any
+    ) -> "Blocks":
+        if block_size is not None and grid is not None:
+            raise ValueError("block_size and grid both say where the blocks lie. Set only one.")
+        overlap = check_number("block_overlap", block_overlap)
+        if overlap >= 1:
+            raise ValueError(f"block_overlap is a fraction below 1, not {block_overlap!r}.")
+        size = None if block_size is None else check_pair("block_size", block_size)
+        # Halves round up, also where the product falls just short of one in binary.
+        down, across = (max(1, int((1 - overlap) * side + 0.5 + 1e-9)) for side in size or (1, 1))
+        if pyramid is not None and not is_sequence(pyramid):
+            raise ValueError(f"pyramid must be levels such as (4, 2, 1), not {pyramid!r}.")
+        levels = () if pyramid is None else pyramid
+        return cls(
+            size,
+            (down, across),
+            DEFAULT_GRID if grid is None else check_pair("grid", grid),
+            tuple(check_integer("A pyramid level", x, 1, MAX_PYRAMID_LEVEL) for x in levels),
+            check_choice("norm", norm, NORMS),
+        )
+
+    def require_fit(self, height: int, width: int) -> None:
+        rows, columns = self.size or self.grid
+        if height < rows or width < columns:
+            what, name = ("a block", "block_size") if self.size else ("the grid", "grid")
+            raise ValueError(
+                f"An image of {height}×{width} pixels is smaller than {what} of {rows}×{columns}. "
+                f"Use larger images or a smaller {name}."
+            )
+
+    def spans(self, axis: int, length: int) -> np.ndarray:
+        """Return the start and end of each block along an axis."""
+        if self.size is None:
+            edges = np.arange(self.grid[axis] + 1) * length // self.grid[axis]
+            return np.stack([edges[:-1], edges[1:]], axis=1)
+        starts = np.arange(0, length - self.size[axis] + 1, self.stride[axis])
+        return np.stack([starts, starts + self.size[axis]], axis=1)
+
+    def layout(self, height: int, width: int, bits: int) -> _core.Layout:
+        return _make_layout(self, height, width, bits)
+
+    def cell_plan(self, height: int, width: int, bits: int) -> _core.CellPlan:
+        return _make_cell_plan(self, height, width, bits)
+
+
+@functools.lru_cache(maxsize=32)
+def _make_layout(blocks: Blocks, height: int, width: int, bits: int) -> _core.Layout:
+    blocks.require_fit(height, width)
+    rows, columns = blocks.spans(0, height), blocks.spans(1, width)
+    pools = np.empty((len(rows), len(columns), len(blocks.pyramid)), np.int32)
+    pool_count = 0
+    for index, level in enumerate(blocks.pyramid):
+        # A block belongs to the cell that holds its centre, with pixels counted from 1.
+        row, column = (
+            ((spans.sum(axis=1) + 1) // 2 * level - 1) // length
+            for spans, length in ((rows, height), (columns, width))
+        )
+        pools[:, :, index] = pool_count + row[:, None] * level + column
+        pool_count += level * level
+    averaged, norm = blocks.size is None, NORMS.index(blocks.norm)
+    return _core.Layout(
+        height, width, bits, rows.tolist(), columns.tolist(), averaged, pools, pool_count, norm
+    )
+
+
+@functools.lru_cache(maxsize=32)
+def _make_cell_plan(blocks: Blocks, height: int, width: int, bits: int) -> _core.CellPlan:
+    return _core.CellPlan(blocks.layout(height, width, bits))
+
+
+def require_histogram_memory(entries: float) -> None:
+    require_memory(
+        entries * (12 if entries > _LARGEST_INT32 else 8),
+        "The sparse feature matrix",
+        "ShallowClassifier trains and predicts without it, and encode gives the far smaller "
+        "codes; or transform fewer images a call.",
+    )
+
+
+def histogram_matrix(codes: np.ndarray, layout: _core.Layout, threads: int) -> sparse.csr_matrix:
+    """`block_histograms` of checked arguments."""
+    sizes = layout.piece_sizes(codes, threads)
+    starts = np.zeros(sizes.size + 1, np.int64)
+    np.cumsum(sizes, out=starts[1:])
+    entries, width = int(starts[-1]), codes.shape[1] * layout.map_width
+    require_histogram_memory(entries)
+    index_type = np.int64 if max(entries, width) > _LARGEST_INT32 else np.int32
+    # Filled in place: SciPy's constructor would read the arrays through, and might copy them.
+    matrix = sparse.csr_matrix((len(codes), width), dtype=np.float32)
+    matrix.indptr = starts[:: sizes.shape[1]].astype(index_type)
+    matrix.indices, matrix.data = np.empty(entries, index_type), np.empty(entries, np.float32)
+    layout.write_pieces(codes, starts, matrix.indices, matrix.data, threads)
+    matrix.has_canonical_format = True
+    return matrix
+
+
+def block_histograms(
+    codes: ArrayLike,
+    bits: int,
+    block_size: int | tuple[int, int] | None = None,
+    block_overlap: float = 0.5,
+    *,
+    grid: int | tuple[int, int] | None = None,
+    pyramid: tuple[int, ...] | None = None,
+    norm: str | None = None,
+    n_jobs: int | None = None,
+) -> sparse.csr_matrix:
+    """Count the codes in each block of each map.
+
+    Parameters
+    ----------
+    codes : integer array of shape (n, maps, H, W)
+    bits : int
+        From 1 to 16. Every code must be below ``2**bits``.
+    block_size, block_overlap, grid, pyramid, norm
+        As in `PCANet`.
+
+    Returns
+    -------
+    float32 CSR matrix with one row an image
+        Columns run (map, block row, block column, bin), or with a pyramid (map, cell, bin).
+    """
+    bits = check_integer("bits", bits, 1, MAX_BITS)
+    blocks = Blocks.parse(block_size, block_overlap, grid, pyramid, norm)
+    codes = np.asarray(codes)
+    if codes.ndim != 4 or codes.size == 0 or codes.dtype.kind not in "iu":
+        raise ValueError(
+            "codes must be integers of shape (n, maps, height, width) with no empty axis, "
+            f"not {codes.dtype} of shape {codes.shape}."
+        )
+    limits = np.iinfo(codes.dtype)
+    if (limits.min < 0 and codes.min() < 0) or (limits.max >> bits and int(codes.max()) >> bits):
+        raise ValueError(f"Codes of {bits} bits must lie from 0 to {2**bits - 1}.")
+    codes = np.require(codes, code_dtype(bits), ["C", "A"])
+    layout = blocks.layout(codes.shape[2], codes.shape[3], bits)
+    return histogram_matrix(codes, layout, thread_count(n_jobs))
