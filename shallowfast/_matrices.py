@@ -1,0 +1,204 @@
+"""Feature matrices as linear models see them: things to multiply by, which need not exist.
+
+Weights are float32 ``(panels, features, classes of a panel)``, so that one look-up fetches a
+vector of classes. Scores and coefficients have one column for each class of each panel.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from shallowfast import _core
+from shallowfast.ops._histograms import Blocks, histogram_matrix
+
+# More rows a call would push a slab's partial sums out of the cache.
+_ROWS_A_CALL = 2048
+
+
+def panel_shape(classes: int) -> tuple[int, int]:
+    """Return the number of panels that hold so many classes, and their width."""
+    width = 4 if classes <= 4 else 8 if classes <= 8 else 16
+    return -(-classes // width), width
+
+
+def fill_panels(values: np.ndarray, fill: float = 0) -> np.ndarray:
+    """Pad one column a class to whole panels of float32."""
+    padded = np.full((len(values), math.prod(panel_shape(values.shape[1]))), fill, np.float32)
+    padded[:, : values.shape[1]] = values
+    return padded
+
+
+def aligned_zeros(shape: tuple[int, ...]) -> np.ndarray:
+    """Return float32 zeros that start on a cache line."""
+    size = math.prod(shape)
+    buffer = np.zeros(size + 16, np.float32)
+    start = -buffer.ctypes.data % 64 // 4
+    return buffer[start : start + size].reshape(shape)
+
+
+def split(rows: np.ndarray, size: int) -> list[np.ndarray]:
+    """Cut rows into nearly equal runs of at most ``size``."""
+    return [rows] if len(rows) <= size else np.array_split(rows, -(-len(rows) // size))
+
+
+class Matrix(ABC):
+    n_rows: int
+    n_columns: int
+    n_bytes: float  # what it takes in memory
+
+    @abstractmethod
+    def score(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Return ``X[rows] @ weights``."""
+
+    @abstractmethod
+    def add(self, rows: np.ndarray, coefficients: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Add ``X[rows].T @ coefficients`` to the weights; return each class's squared change."""
+
+    @abstractmethod
+    def squared_norms(self) -> np.ndarray:
+        """Return the squared norm of each row."""
+
+    @abstractmethod
+    def stored(self) -> "StoredMatrix":
+        """Return the matrix with its entries in memory."""
+
+    @abstractmethod
+    def stored_bytes(self) -> float:
+        """Return about what `stored` takes in memory."""
+
+
+class CompiledMatrix(Matrix):
+    def __init__(self, features: _core.Features, n_bytes: float, threads: int) -> None:
+        self.features, self.n_bytes, self.threads = features, n_bytes, threads
+        self.n_rows, self.n_columns = features.samples, features.columns
+
+    def score(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        scores = [self.features.score(x, weights, self.threads) for x in split(rows, _ROWS_A_CALL)]
+        return scores[0] if len(scores) == 1 else np.concatenate(scores)
+
+    def add(self, rows: np.ndarray, coefficients: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return self.features.add(rows, coefficients, weights, self.threads)
+
+    def squared_norms(self) -> np.ndarray:
+        return self.features.squared_norms(self.threads)
+
+
+class StoredMatrix(CompiledMatrix):
+    """A dense array or a SciPy sparse matrix, which is converted to float32 if need be."""
+
+    def __init__(self, values: Any, threads: int) -> None:
+        features: _core.Features
+        if sparse.issparse(values):
+            if values.shape[1] >= 2**31:
+                raise ValueError(f"{values.shape[1]:,} features are too many: the limit is 2³¹.")
+            values = values.tocsr().astype(np.float32, copy=False)
+            if not values.has_canonical_format:
+                values = values.copy()
+                values.sum_duplicates()
+            starts = np.ascontiguousarray(values.indptr, np.int64)
+            indices = np.ascontiguousarray(values.indices, np.int32)
+            data = np.ascontiguousarray(values.data)
+            features = _core.SparseFeatures(starts, indices, data, values.shape[1], threads)
+            n_bytes = indices.nbytes + data.nbytes
+        else:
+            values = np.require(values, np.float32, ["C", "A"])
+            features, n_bytes = _core.DenseFeatures(values), values.nbytes
+        super().__init__(features, n_bytes, threads)
+        self.values = values
+
+    def stored(self) -> "StoredMatrix":
+        return self
+
+    def stored_bytes(self) -> float:
+        return self.n_bytes
+
+    def gram(self, other: "StoredMatrix") -> np.ndarray:
+        """Return ``self @ other.T`` in float64."""
+        a, b = self.features, other.features
+        if isinstance(a, _core.SparseFeatures) and isinstance(b, _core.SparseFeatures):
+            return a.gram(b, self.threads)
+        return np.asarray(self.values @ other.values.T, np.float64)
+
+
+class CodeMatrix(CompiledMatrix):
+    """The block histograms of codes."""
+
+    def __init__(self, codes: np.ndarray, blocks: Blocks, bits: int, threads: int) -> None:
+        self.codes = codes
+        self.layout = blocks.layout(codes.shape[2], codes.shape[3], bits)
+        self.plan = blocks.cell_plan(codes.shape[2], codes.shape[3], bits)
+        super().__init__(_core.CodeFeatures(self.plan, codes, False), codes.nbytes, threads)
+
+    def stored(self) -> StoredMatrix:
+        return StoredMatrix(histogram_matrix(self.codes, self.layout, self.threads), self.threads)
+
+    def stored_bytes(self) -> float:
+        sample = self.codes[:: -(-self.n_rows // 8)]
+        return 8 * self.layout.piece_sizes(sample, self.threads).sum() * self.n_rows / len(sample)
+
+    def table_bytes(self, weights: np.ndarray) -> int:
+        """Return the size of what `fold` makes, or 0 if these histograms do not fold."""
+        return weights.nbytes // self.layout.map_width * self.plan.table_rows
+
+    def fold(self, weights: np.ndarray) -> np.ndarray:
+        """Turn the weights of blocks into one table a cell, for `score_folded`."""
+        tables = aligned_zeros(
+            (len(weights), self.codes.shape[1] * self.plan.table_rows, weights.shape[2])
+        )
+        self.plan.fold(weights, self.codes.shape[1], tables, self.threads)
+        return tables
+
+    def score_folded(self, tables: np.ndarray) -> np.ndarray:
+        """Return the scores of all rows under the weights that ``tables`` were folded from."""
+        cells = _core.CodeFeatures(self.plan, self.codes, True)
+        return cells.score(np.arange(self.n_rows), tables, self.threads)
+
+
+class RecomputedMatrix(Matrix):
+    """A matrix too large to keep in any form. ``compute(rows)`` makes the rows that are needed."""
+
+    def __init__(
+        self, compute: Callable[[np.ndarray], Matrix], n_rows: int, sample: Matrix, budget: float
+    ) -> None:
+        self.compute, self.n_rows, self.n_columns = compute, n_rows, sample.n_columns
+        self.batch_size = max(1, min(_ROWS_A_CALL, int(budget * sample.n_rows / sample.n_bytes)))
+        self.n_bytes = self.batch_size * sample.n_bytes / sample.n_rows
+        self._stored_bytes = sample.stored_bytes() * n_rows / sample.n_rows
+        self._latest: tuple[np.ndarray, Matrix] | None = None
+
+    def _batches(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, Matrix]]:
+        """Yield the rows in order, each run as its places in a matrix that holds it."""
+        for run in split(rows, self.batch_size):
+            # A solver's update follows its scores, on the same rows or some of them.
+            if self._latest is None or not np.isin(run, self._latest[0]).all():
+                self._latest = None
+                self._latest = (ascending := np.unique(run)), self.compute(ascending)
+            yield np.searchsorted(self._latest[0], run), self._latest[1]
+
+    def score(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return np.concatenate([batch.score(at, weights) for at, batch in self._batches(rows)])
+
+    def add(self, rows: np.ndarray, coefficients: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        if len(rows) <= self.batch_size:
+            places, batch = next(self._batches(rows))
+            return batch.add(places, coefficients, weights)
+        change, done = aligned_zeros(weights.shape), 0
+        for places, batch in self._batches(rows):
+            batch.add(places, coefficients[done : done + len(places)], change)
+            done += len(places)
+        weights += change
+        return np.einsum("pfc,pfc->pc", change, change, dtype=np.float64).ravel()
+
+    def squared_norms(self) -> np.ndarray:
+        batches = self._batches(np.arange(self.n_rows))
+        return np.concatenate([batch.squared_norms()[at] for at, batch in batches])
+
+    def stored(self) -> StoredMatrix:
+        return self.compute(np.arange(self.n_rows)).stored()
+
+    def stored_bytes(self) -> float:
+        return self._stored_bytes

@@ -1,0 +1,1 @@
+"""Networks that hash the signs of their last stage and count the codes in blocks."""

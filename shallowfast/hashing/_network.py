@@ -1,0 +1,281 @@
+"""The hash network: stages of filters, a sign hash and block histograms. Learners plug into it."""
+
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_random_state
+
+from shallowfast import _core
+from shallowfast._checks import check_choice, check_integer, check_pair, is_integer, is_sequence
+from shallowfast._images import Images
+from shallowfast._matrices import CodeMatrix, Matrix
+from shallowfast._network import ImageNetwork
+from shallowfast._progress import progress
+from shallowfast._runtime import thread_count
+from shallowfast.hashing._learners import Directions
+from shallowfast.hashing._separable import separable_filters
+from shallowfast.hashing._stage import MEAN_REMOVALS, PatchSpace, Stage
+from shallowfast.ops._filtering import allocate, code_dtype
+from shallowfast.ops._histograms import Blocks, histogram_matrix, require_histogram_memory
+
+MAX_PATCH_VALUES = 4096
+# Codes that are only on their way to histograms are made this many bytes at a time.
+_BATCH_BYTES = 2**26
+
+PARAMETERS = """n_filters : tuple of int, default=(8, 8)
+        One entry a stage. The last is the number of bits in a code, at most 16.
+    filter_size : int or tuple, default=5
+        An int, or one entry a stage, each an int or ``(h, w)``.
+    block_size : int or (h, w), optional
+        Features are the counts of each code in blocks of this size.
+    block_overlap : float, default=0.5
+        The fraction of a block that it shares with the next.
+    grid : (rows, columns), optional
+        Blocks that divide an image of any size; counts are divided by the block's area. With
+        neither ``block_size`` nor ``grid``, the blocks are a grid of 4×4.
+    pyramid : tuple of int, optional
+        Levels to max-pool the blocks into, such as ``(4, 2, 1)``.
+    norm : {None, "l2", "hellinger", "tied_rank"}, default=None
+        Applied to each block or pyramid cell.
+    remove_mean : {"channel", "patch", None}
+        Remove each channel's mean from a patch, one mean over all channels (which keeps colour),
+        or none.
+    separable : bool
+        Use rank-one filters and the separable kernel.
+    image_shape : tuple, optional
+        The shape of each row of a 2-D ``X``; ``(1, -1)`` for signals.
+    random_state : int, RandomState or None, default=0
+        For the networks that draw numbers.
+    n_jobs : int, optional
+        Threads. The default is the cores that the process may use.
+    verbose : bool, default=False
+        Show progress bars."""
+
+
+class HashNetwork(ImageNetwork):
+    """The base of all hash networks. A subclass writes `_learn`."""
+
+    filters_: list[np.ndarray]
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if cls.__doc__:
+            cls.__doc__ = cls.__doc__.replace("{parameters}", PARAMETERS)
+
+    def __init__(
+        self,
+        n_filters: Any = (8, 8),
+        filter_size: Any = 5,
+        block_size: Any = None,
+        block_overlap: float = 0.5,
+        *,
+        grid: Any = None,
+        pyramid: Any = None,
+        norm: str | None = None,
+        remove_mean: str | None = "channel",
+        separable: bool = False,
+        image_shape: Any = None,
+        random_state: Any = 0,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.n_filters = n_filters
+        self.filter_size = filter_size
+        self.block_size = block_size
+        self.block_overlap = block_overlap
+        self.grid = grid
+        self.pyramid = pyramid
+        self.norm = norm
+        self.remove_mean = remove_mean
+        self.separable = separable
+        self.image_shape = image_shape
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def _learn(self, stage: Stage) -> Directions | list[Directions]:
+        """Return the directions for one bank, or a list with those of each map's bank."""
+        raise NotImplementedError
+
+    def _fit(self, images: Images, y: Any, unlabeled: Images | None) -> None:
+        counts, spaces = self._check_stages(images.channels)
+        self.blocks_ = self._check_blocks(images)
+        self.n_filters_ = counts
+        threads = thread_count(self.n_jobs)
+        rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
+        if unlabeled is not None:
+            images = images + unlabeled
+        stages: list[np.ndarray] = []
+        with progress("Learning filters", len(counts), self.verbose) as advance:
+            for count, space in zip(counts, spaces, strict=True):
+                stage = Stage(count, space, images, stages, bool(self.separable), threads, rng)
+                stages = [*stages, self._make_banks(stage).astype(np.float32)]
+                advance(1)
+        self.filters_ = [banks.reshape(-1, *banks.shape[2:]) for banks in stages]
+
+    def _make_banks(self, stage: Stage) -> np.ndarray:
+        """Return a stage's ``(banks, filters, channels, h, w)``, of unit norm and fixed sign."""
+        learned = self._learn(stage)
+        learned = learned if isinstance(learned, list) else [learned]
+        space, count = stage.space, stage.n_filters
+        banks = np.zeros((len(learned), count, math.prod(space.shape)))
+        fewest = count
+        for bank, directions in zip(banks, learned, strict=True):
+            if self.separable:
+                filters = separable_filters(directions, space, count).reshape(-1, bank.shape[1])
+            else:
+                filters = directions.vectors[:count] @ space.basis
+            bank[: len(filters)] = _standardise(filters)
+            fewest = min(fewest, len(filters))
+        if fewest < count:
+            warnings.warn(
+                f"Stage {len(stage.earlier) + 1} of {type(self).__name__} asks for {count} "
+                f"filters, but the rank of its patches allows {fewest}. The others are zero. Use "
+                "fewer filters, or more varied images.",
+                stacklevel=4,
+            )
+        return banks.reshape(len(banks), count, *space.shape)
+
+    def _check_stages(self, channels: int) -> tuple[tuple[int, ...], list[PatchSpace]]:
+        given = (
+            self.n_filters
+            if is_sequence(self.n_filters) and len(self.n_filters)
+            else [self.n_filters]
+        )
+        counts = tuple(check_integer("Each entry of n_filters", count) for count in given)
+        code_dtype(counts[-1])
+        check_choice("separable", self.separable, (False, True))
+        remove_mean = check_choice("remove_mean", self.remove_mean, MEAN_REMOVALS)
+        spaces: list[PatchSpace] = []
+        for count, size in zip(counts, _filter_sizes(self.filter_size, len(counts)), strict=True):
+            space = PatchSpace((1 if spaces else channels, *size), remove_mean)
+            patch = f"a {size[0]}×{size[1]} patch of {space.shape[0]} channel(s)"
+            if math.prod(space.shape) > MAX_PATCH_VALUES:
+                raise ValueError(
+                    f"A filter may have {MAX_PATCH_VALUES} values, and {patch} has more. Use a "
+                    "smaller filter_size or fewer channels."
+                )
+            if count > space.dimensions:
+                raise ValueError(
+                    f"Stage {len(spaces) + 1} asks for {count} filters, but {patch} has only "
+                    f"{space.dimensions} dimensions with remove_mean={remove_mean!r}. Lower "
+                    "n_filters or raise filter_size."
+                )
+            spaces.append(space)
+        return counts, spaces
+
+    def _check_blocks(self, images: Images) -> Blocks:
+        blocks = Blocks.parse(
+            self.block_size, self.block_overlap, self.grid, self.pyramid, self.norm
+        )
+        if len(images.sizes) > 1 and blocks.size and not blocks.pyramid:
+            raise ValueError(
+                "The images differ in size, so block_size would give them different numbers of "
+                "features. Resize them, or use grid= or pyramid=."
+            )
+        for size in images.sizes:
+            blocks.require_fit(*size)
+        return blocks
+
+    def _takes_any_size(self) -> bool:
+        return self.grid is not None or bool(self.blocks_.pyramid)
+
+    @property
+    def _bits(self) -> int:
+        return self.n_filters_[-1]
+
+    @property
+    def _n_maps(self) -> int:
+        return math.prod(self.n_filters_[:-1])
+
+    def _encode_into(self, pixels: np.ndarray, codes: np.ndarray, threads: int) -> None:
+        stages = [
+            np.reshape(filters, (-1, count, *np.shape(filters)[1:]))
+            for filters, count in zip(self.filters_, self.n_filters_, strict=True)
+        ]
+        _core.encode(pixels, stages, bool(self.separable), codes, threads)
+
+    def _encode(self, images: Images, *, padded: bool = False, verbose: bool = False) -> np.ndarray:
+        """Return the codes of images that have one size."""
+        shape = (self._n_maps, *images.groups[0].pixels.shape[1:3])
+        size, dtype = math.prod(shape), code_dtype(self._bits)
+        # Images a power of two apart would compete for the same few cache sets.
+        padding = 64 if padded and size % 128 == 0 else 0
+        codes = allocate((len(images), size + padding), dtype, "The codes")[:, :size].reshape(
+            -1, *shape
+        )
+        threads = thread_count(self.n_jobs)
+        with progress("Encoding", len(images), verbose) as advance:
+            for rows, pixels in images.batches(4 * _BATCH_BYTES / shape[0]):
+                if rows[-1] - rows[0] == len(rows) - 1:
+                    self._encode_into(pixels, codes[rows[0] : rows[-1] + 1], threads)
+                else:
+                    codes[rows] = self._encode(Images.of(pixels))
+                advance(len(rows))
+        return codes
+
+    def encode(self, X: Any) -> np.ndarray:
+        """Return the codes, as uint8 or uint16 of shape ``(n, maps, H, W)``."""
+        images = self._check_images(X)
+        images.require_one_size("encode")
+        return self._encode(images, verbose=self.verbose)
+
+    def _histograms(self, pixels: np.ndarray, verbose: bool = False) -> sparse.csr_matrix:
+        layout = self.blocks_.layout(pixels.shape[1], pixels.shape[2], self._bits)
+        codes = self._encode(Images.of(pixels), verbose=verbose)
+        return histogram_matrix(codes, layout, thread_count(self.n_jobs))
+
+    def _codes_are_smaller(self, images: Images) -> bool:
+        """Whether the images have one size, and codes that take less room than histograms might."""
+        if len(sizes := images.sizes) > 1:
+            return False
+        ((height, width),) = sizes
+        return height * width <= 8 * self.blocks_.layout(height, width, self._bits).max_entries
+
+    def _transform(self, images: Images) -> sparse.csr_matrix:
+        most_entries = self._n_maps * sum(
+            len(rows)
+            * self.blocks_.layout(pixels.shape[1], pixels.shape[2], self._bits).max_entries
+            for rows, pixels in images.groups
+        )
+        if most_entries > 2**24 and len(images) >= 256:
+            sample = images.take(np.linspace(0, len(images) - 1, 8, dtype=int))
+            require_histogram_memory(sample.map(self._histograms).nnz * len(images) / 8)
+        if self._codes_are_smaller(images):
+            return images.map(lambda pixels: self._histograms(pixels, self.verbose))
+        return images.map(self._histograms, _BATCH_BYTES / self._n_maps)
+
+    def _matrix(self, images: Images, verbose: bool = False) -> Matrix:
+        if not self._codes_are_smaller(images):
+            return super()._matrix(images)
+        codes = self._encode(images, padded=True, verbose=verbose)
+        return CodeMatrix(codes, self.blocks_, self._bits, thread_count(self.n_jobs))
+
+
+def _filter_sizes(filter_size: Any, stages: int) -> list[tuple[int, int]]:
+    if not is_sequence(filter_size):
+        return [check_pair("filter_size", filter_size)] * stages
+    # A stage of size 1 is far more likely to be half of an (h, w) pair.
+    if len(filter_size) != stages or any(is_integer(size) and size == 1 for size in filter_size):
+        pair = (
+            tuple(filter_size)
+            if len(filter_size) == 2 and all(map(is_integer, filter_size))
+            else (3, 5)
+        )
+        raise ValueError(
+            f"filter_size={filter_size!r} must have one entry for each of the {stages} stage(s). "
+            f"For filters of {pair[0]}×{pair[1]} in every stage, write "
+            f"filter_size={(pair,) * stages}."
+        )
+    return [check_pair("Each entry of filter_size", size) for size in filter_size]
+
+
+def _standardise(filters: np.ndarray) -> np.ndarray:
+    """Scale each row to unit norm, with the first of its largest entries positive."""
+    magnitudes = np.abs(filters)
+    peaks = np.argmax(magnitudes >= (1 - 1e-4) * magnitudes.max(axis=1, keepdims=True), axis=1)
+    signs = np.sign(filters[np.arange(len(filters)), peaks])
+    return filters * (signs / np.linalg.norm(filters, axis=1))[:, None]

@@ -1,0 +1,252 @@
+"""The estimator: networks, then a linear SVM."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import validate_data
+
+from shallowfast._checks import check_choice, check_integer, check_number
+from shallowfast._labels import check_class_weight, check_labels, check_sample_weight
+from shallowfast._network import forget_fit, require_fitted
+from shallowfast._progress import progress
+from shallowfast._runtime import serial_blas, thread_count
+from shallowfast.svm._cost import best_classes, cross_validate, rule_of_thumb
+from shallowfast.svm._design import Design
+from shallowfast.svm._models import GramModel, WeightModel
+from shallowfast.svm._plan import Plan
+from shallowfast.svm._sketch import Sketch
+from shallowfast.svm._solver import Problem, Solution, Solver
+from shallowfast.svm._sources import batches, count_samples, fit_network, make_source, take_samples
+
+_VALIDATION_TOL = 0.02
+
+
+class ShallowClassifier(ClassifierMixin, BaseEstimator):
+    """A linear SVM on a network's features, which are never stored whole.
+
+    It solves the problem of scikit-learn's ``LinearSVC`` (squared hinge, one against the rest, a
+    penalised intercept) on each network's features divided by their root-mean-square norm.
+
+    Parameters
+    ----------
+    net : network, list of networks or None
+        Cloned and fitted, unless wrapped in ``FrozenEstimator``. The features of a list are
+        concatenated. Any scikit-learn transformer will do. With None, ``X`` is the features.
+    C : float, "auto" or "cv", default="auto"
+        The cost of errors. ``"auto"`` is a rule of thumb, and ``"cv"`` cross-validates around it.
+    flip : bool, default=False
+        Train on mirror images too, and average the scores of an image and its mirror image.
+    class_weight : dict or "balanced", optional
+        As in ``LinearSVC``.
+    tol : float, default=0.01
+        Stop when each class's duality gap is at most this share of its objective.
+    max_iter : int, default=1000
+        The most passes over the data. Stopping here warns.
+    random_state : int, RandomState or None, default=0
+        Seeds the order of the samples.
+    n_jobs : int, optional
+        Threads, also for the networks. The default is the cores that the process may use.
+    verbose : bool, default=False
+        Show progress bars.
+
+    Attributes
+    ----------
+    nets_ : list
+        The fitted networks.
+    classes_ : array of shape (n_classes,)
+    coef_ : array of shape (n_classes, n_features), or (1, n_features) for two classes
+        Weights of the features as ``transform`` returns them. Built on each access.
+    intercept_ : array of shape (n_classes,), or (1,)
+    scales_ : array of shape (n_networks,)
+        The root-mean-square norm of each network's training features.
+    C_ : float
+    n_iter_ : int
+    duality_gap_ : float
+        The largest over the classes, as a share of the objective.
+    """
+
+    def __init__(
+        self,
+        net: Any = None,
+        C: float | str = "auto",
+        flip: bool = False,
+        *,
+        class_weight: Any = None,
+        tol: float = 0.01,
+        max_iter: int = 1000,
+        random_state: Any = 0,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.net = net
+        self.C = C
+        self.flip = flip
+        self.class_weight = class_weight
+        self.tol = tol
+        self.max_iter = max_iter
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, X_unlabeled: Any = None
+    ) -> "ShallowClassifier":
+        """Fit the networks, then the SVM.
+
+        Parameters
+        ----------
+        X : images, or with ``net=None`` a dense or sparse matrix
+        y : array of shape (n,)
+        sample_weight : array of shape (n,), optional
+            Multiplies each sample's cost. Samples of weight 0 are left out, also by the networks.
+        X_unlabeled : images, optional
+            Passed on to the networks.
+        """
+        networks = self._check_parameters()
+        forget_fit(self)
+        X = self._check_samples(X, reset=True)
+        classes, labels = check_labels(y, count_samples(X), type(self).__name__)
+        weights = check_sample_weight(sample_weight, len(labels))
+        if not weights.all():
+            kept = np.flatnonzero(weights)
+            X, weights = take_samples(X, kept), weights[kept]
+            classes, labels = check_labels(classes[labels[kept]], len(kept), type(self).__name__)
+        class_weights = check_class_weight(self.class_weight, classes, labels, weights)
+
+        settings = {"n_jobs": self.n_jobs, "verbose": self.verbose or None}
+        settings = {name: value for name, value in settings.items() if value is not None}
+        self.nets_ = [
+            fit_network(net, X, classes[labels], X_unlabeled, settings) for net in networks
+        ]
+        self.classes_ = classes
+        threads = thread_count(self.n_jobs)
+        sources = [make_source(net, X, bool(self.flip), threads) for net in self.nets_]
+        problem = Problem.one_against_the_rest(labels, weights, class_weights, sources[0].n_rows)
+        plan = Plan.make(sources, problem.classes)
+        design = Design.at_unit_scale(
+            plan.matrices(self.verbose), np.resize(weights, sources[0].n_rows)
+        )
+        with serial_blas():
+            self._fit_svm(plan, design, problem, labels, weights)
+        return self
+
+    def _fit_svm(
+        self, plan: Plan, design: Design, problem: Problem, labels: np.ndarray, weights: np.ndarray
+    ) -> None:
+        threads = thread_count(self.n_jobs)
+        rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
+        solved = design.gram_factor(threads) if plan.solves_gram else design
+        with progress("Training", None, self.verbose) as advance:
+            sketch = Sketch.of(solved, rng, exact=plan.solves_gram)
+
+            def solve(problem: Problem, tol: float = max(self.tol, _VALIDATION_TOL)) -> Solution:
+                solver = Solver(solved, sketch, problem, rng, threads)
+                return solver.solve(tol, self.max_iter, lambda: advance(1))
+
+            if isinstance(self.C, str):
+                cost = rule_of_thumb(solved, sketch, np.resize(weights, design.n_rows))
+                if self.C == "cv":
+                    cost *= cross_validate(
+                        solved, problem.scaled(cost), labels, weights, solve, rng
+                    )
+            else:
+                cost = float(self.C)
+            solution = solve(problem.scaled(cost), self.tol)
+        if not solution.gap <= self.tol:
+            warnings.warn(
+                f"The SVM stopped after {solution.epochs} passes with a duality gap of "
+                f"{solution.gap:.2g}, above tol={self.tol}. Raise max_iter or tol, or lower C.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+        self.C_, self.scales_ = cost, np.array(design.scales)
+        self.n_iter_, self.duality_gap_ = solution.epochs, solution.gap
+        self.intercept_ = solution.intercepts
+        self.models_ = _make_models(plan, design, solution)
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Return scores of shape ``(n, n_classes)``; for two classes ``(n,)``, for the second."""
+        scores = self._scores(X)
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the class of each sample."""
+        best = best_classes(self._scores(X))
+        return self.classes_[best]
+
+    def _scores(self, X: Any) -> np.ndarray:
+        require_fitted(self, "models_")
+        X = self._check_samples(X, reset=False)
+        threads, classes = thread_count(self.n_jobs), len(self.intercept_)
+        total = self.intercept_
+        for net, model in zip(self.nets_, self.models_, strict=True):
+            source = make_source(net, X, bool(self.flip), threads)
+            parts = []
+            with progress("Predicting", source.n_rows, self.verbose) as advance:
+                for matrix in batches(source):
+                    parts.append(model.score(matrix)[:, :classes])
+                    advance(matrix.n_rows)
+            scores = np.concatenate(parts)
+            total = total + (scores.reshape(2, -1, classes).mean(axis=0) if self.flip else scores)
+        return total
+
+    @property
+    def coef_(self) -> np.ndarray:
+        require_fitted(self, "models_")
+        return np.hstack([model.coefficients(len(self.intercept_)) for model in self.models_])
+
+    def _check_parameters(self) -> list[Any]:
+        if isinstance(self.C, str):
+            check_choice("C, if not a number,", self.C, ("auto", "cv"))
+        else:
+            check_number("C", self.C, positive=True)
+        check_number("tol", self.tol, positive=True)
+        check_integer("max_iter", self.max_iter)
+        if check_choice("flip", self.flip, (False, True)) and self.net is None:
+            raise ValueError("flip=True needs images and a network, but net is None.")
+        if self.net is None:
+            return [None]
+        networks = list(self.net) if isinstance(self.net, list | tuple) else [self.net]
+        if not networks or not all(hasattr(net, "transform") for net in networks):
+            raise ValueError(f"net must be a network, a list of them or None, not {self.net!r}.")
+        return networks
+
+    def _check_samples(self, X: Any, reset: bool) -> Any:
+        """Check features here, and leave images to the networks."""
+        if self.net is not None:
+            return X if isinstance(X, list | tuple) or hasattr(X, "shape") else np.asarray(X)
+        if len(getattr(X, "shape", ())) > 2:
+            raise ValueError(
+                f"X has shape {X.shape}, but with net=None it must be a matrix of features. For "
+                "images, pass a network: ShallowClassifier(PCANet())."
+            )
+        return validate_data(self, X, reset=reset, accept_sparse="csr", dtype=np.float32)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "models_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = self.net is None
+        tags.input_tags.three_d_array = self.net is not None
+        return tags
+
+
+def _make_models(plan: Plan, design: Design, solution: Solution) -> list[Any]:
+    """Return one model a network, for its features before scaling."""
+    if plan.keeps_features:
+        return [
+            GramModel(matrix.stored().values.copy(), solution.duals.astype(np.float64) / scale**2)
+            for matrix, scale in zip(design.matrices, design.scales, strict=True)
+        ]
+    weights = solution.weights
+    if plan.solves_gram:
+        weights = design.weights_from(np.arange(design.n_rows), solution.duals)
+    return [
+        WeightModel(np.divide(x, scale, out=x))
+        for x, scale in zip(weights, design.scales, strict=True)
+    ]

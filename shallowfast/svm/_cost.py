@@ -1,0 +1,57 @@
+"""Choosing C: by a rule, or by cross-validation."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from shallowfast._matrices import split
+from shallowfast.svm._design import Design
+from shallowfast.svm._sketch import Sketch
+from shallowfast.svm._solver import BATCH_ROWS, Problem, Solution
+
+_FOLDS = 3
+# Multiples of the rule's C. The first wins a tie.
+_CANDIDATES = (1, 1 / 3, 3, 1 / 10, 10)
+
+
+def rule_of_thumb(design: Design, sketch: Sketch, sample_weight: np.ndarray) -> float:
+    """Return a C that makes up for the part of the features that all samples share."""
+    mean = np.average(sketch.factors[:, :-1], axis=0, weights=sample_weight)
+    total = np.average(design.squared_norms, weights=sample_weight)
+    return float(1 / max(total - mean @ mean, 0.01))
+
+
+def cross_validate(
+    design: Design,
+    problem: Problem,
+    labels: np.ndarray,
+    sample_weight: np.ndarray,
+    solve: Callable[[Problem], Solution],
+    rng: np.random.Generator,
+) -> float:
+    """Return the multiple of the problem's costs that is right most often on held-out folds.
+
+    ``labels`` and ``sample_weight`` are those of the samples. Mirror images stay with theirs.
+    """
+    n_samples = len(labels)
+    shuffled = rng.permutation(n_samples)
+    folds = np.empty(n_samples, int)
+    folds[shuffled[np.argsort(labels[shuffled], kind="stable")]] = np.arange(n_samples) % _FOLDS
+    row_folds = np.resize(folds, design.n_rows)
+    correct = np.zeros(len(_CANDIDATES))
+    for fold in np.unique(folds):
+        held_out, training = np.flatnonzero(folds == fold), np.flatnonzero(row_folds != fold)
+        for index, multiple in enumerate(_CANDIDATES):
+            solution = solve(replace(problem.scaled(multiple), rows=training))
+            for rows in split(held_out, BATCH_ROWS):
+                copies = range(0, design.n_rows, n_samples)
+                scores = np.mean([design.score(rows + x, solution.weights) for x in copies], axis=0)
+                scores = scores[:, : problem.classes] + solution.intercepts
+                correct[index] += sample_weight[rows] @ (best_classes(scores) == labels[rows])
+    return _CANDIDATES[int(np.argmax(correct))]
+
+
+def best_classes(scores: np.ndarray) -> np.ndarray:
+    """Return the class of each row of scores. One column stands for two classes."""
+    return (scores[:, 0] > 0).astype(np.intp) if scores.shape[1] == 1 else scores.argmax(axis=1)

@@ -1,0 +1,49 @@
+"""The two forms in which a trained SVM scores one network's features."""
+
+from typing import Any
+
+import numpy as np
+
+from shallowfast._matrices import CodeMatrix, Matrix, StoredMatrix
+
+# Larger tables are folded again for each batch.
+_MOST_TABLE_BYTES = 2**28
+
+
+class WeightModel:
+    """One weight a feature and class, as ``(panels, features, classes of a panel)``."""
+
+    def __init__(self, weights: np.ndarray) -> None:
+        self.weights = weights
+        self._folded: tuple[Any, np.ndarray] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return WeightModel, (self.weights,)
+
+    def score(self, matrix: Matrix) -> np.ndarray:
+        if (
+            not isinstance(matrix, CodeMatrix)
+            or not 0 < matrix.table_bytes(self.weights) <= _MOST_TABLE_BYTES
+        ):
+            return matrix.score(np.arange(matrix.n_rows), self.weights)
+        folded = self._folded
+        if folded is None or folded[0] is not matrix.plan:
+            folded = self._folded = matrix.plan, matrix.fold(self.weights)
+        return matrix.score_folded(folded[1])
+
+    def coefficients(self, classes: int) -> np.ndarray:
+        return self.weights.transpose(0, 2, 1).reshape(-1, self.weights.shape[1])[:classes]
+
+
+class GramModel:
+    """The training features and their dual coefficients, for when the weights would be too many."""
+
+    def __init__(self, features: Any, duals: np.ndarray) -> None:
+        self.features, self.duals = features, duals
+
+    def score(self, matrix: Matrix) -> np.ndarray:
+        stored = matrix.stored()
+        return StoredMatrix(self.features, stored.threads).gram(stored).T @ self.duals
+
+    def coefficients(self, classes: int) -> np.ndarray:
+        return np.asarray(self.features.T @ self.duals.astype(np.float32)).T
