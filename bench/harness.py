@@ -79,10 +79,13 @@ class Bench:
     threads: int
     rows: list[dict[str, Any]] = field(default_factory=list)
 
-    def data(self, name: str) -> dict[str, np.ndarray]:
+    def path(self, name: str) -> Path:
         if self.folder is None or not (self.folder / f"{name}.npz").exists():
             raise MissingDataError(f"needs {name}.npz in the --data folder")
-        return _load(self.folder / f"{name}.npz")
+        return self.folder / f"{name}.npz"
+
+    def data(self, name: str) -> dict[str, np.ndarray]:
+        return _load(self.path(name))
 
     def record(self, name: str, **figures: Any) -> None:
         """Print one row and keep it for the JSON file."""

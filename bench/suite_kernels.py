@@ -1,0 +1,116 @@
+"""The kernels alone: against the multiply-add peak, against each other and against OpenCV."""
+
+import functools
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+import shallowfast as sf
+from harness import Bench, halve, per_class_split
+from settings import LARGE, MNIST, SMALL
+from shallowfast import _core
+
+# Images, their shape, and the network.
+SHAPES = [
+    (2000, (32, 32, 3), LARGE),
+    (10000, (32, 32, 3), SMALL),
+    (5000, (28, 28, 1), MNIST),
+    (10000, (28, 28, 1), {"n_filters": (8, 8), "filter_size": 3}),
+    (2000, (45, 37, 3), {"n_filters": (10, 6), "filter_size": (5, 3)}),
+    (500, (112, 92, 1), {"n_filters": (8, 10), "filter_size": 5}),
+    (100, (200, 200, 1), {"n_filters": (6, 8), "filter_size": 8}),
+    (4, (750, 1001, 3), {"n_filters": (8, 8), "filter_size": 5}),
+    (1, (2048, 2048, 1), {"n_filters": (8, 8), "filter_size": 3}),
+    (1, (2048, 2048, 3), {"n_filters": (8, 16), "filter_size": 7}),
+]
+
+
+def noise(n: int, shape: tuple[int, ...]) -> np.ndarray:
+    return np.random.default_rng(0).integers(0, 256, (n, *shape), dtype=np.uint8)
+
+
+def encode(bench: Bench) -> None:
+    best = _core.active_isa()
+    for isa in _core.supported_isas()[1:] or ["baseline"]:
+        _core.set_isa(isa)
+        for n, shape, settings in SHAPES:
+            X = noise(n, shape)
+            net = sf.RandNet(**settings).fit(X[:1])
+            first, second = net.filters_
+            bench.compare(
+                f"encode {isa} {n}×{shape} {net.n_filters} size {net.filter_size}",
+                functools.partial(net.encode, X),
+                multiply_adds=X[..., 0].size * (first.size + len(first) * second.size),
+            )
+    _core.set_isa(best)
+
+
+def separable_speed(bench: Bench) -> None:
+    sets = {"MNIST": bench.data("mnist")["X_train"][:5000], "ORL": bench.data("orl")["X"]}
+    for name, X in sets.items():
+        for net in (sf.PCANet(**MNIST, separable=True).fit(X), sf.DCTNet(**MNIST).fit(X)):
+            bench.compare(
+                f"encode, separable 7×7 {type(net).__name__}, {name}",
+                functools.partial(sf.ops.hash_codes, X, net.filters_, separable=True),
+                {"dense kernel": functools.partial(sf.ops.hash_codes, X, net.filters_)},
+                # Symmetric strokes under symmetric filters give ties, which rounding breaks.
+                check=lambda a, b: np.testing.assert_array_less(
+                    np.bitwise_count(a ^ b).mean(), 0.08
+                ),
+                repeats=9,
+            )
+
+
+def separable_accuracy(bench: Bench) -> None:
+    mnist, orl = bench.data("mnist"), bench.data("orl")
+    faces, people = halve(orl["X"]), orl["y"]
+    for separable in (False, True):
+        model = sf.ShallowClassifier(sf.PCANet(**MNIST, separable=separable))
+        splits = [per_class_split(people, 2, seed) for seed in range(10)]
+        on_orl = [model.fit(faces[a], people[a]).score(faces[b], people[b]) for a, b in splits]
+        model.fit(mnist["X_train"], mnist["y_train"])
+        bench.record(
+            f"PCANet 7×7, separable={separable}",
+            mnist_error=100 * (1 - model.score(mnist["X_test"], mnist["y_test"])),
+            orl_2_a_class=100 * np.mean(on_orl).item(),
+        )
+
+
+def opencv(bench: Bench) -> None:
+    import cv2
+
+    column, row = np.random.default_rng(0).normal(size=(2, 7)).astype(np.float32)
+
+    def filter_each(X: np.ndarray, shared_threads: int, own_threads: int) -> np.ndarray:
+        cv2.setNumThreads(own_threads)
+        out = np.empty(X.shape, np.float32)
+
+        def work(rows: np.ndarray) -> None:
+            for i in rows.tolist():
+                cv2.sepFilter2D(
+                    X[i], cv2.CV_32F, row, column, out[i], borderType=cv2.BORDER_CONSTANT
+                )
+
+        with ThreadPoolExecutor(shared_threads) as pool:
+            list(pool.map(work, np.array_split(np.arange(len(X)), shared_threads)))
+        return out
+
+    for n, side in [(10000, 32), (1000, 100), (16, 1000), (1, 4096)]:
+        for dtype in (np.uint8, np.float32):
+            X = noise(n, (side, side)).astype(dtype)
+            bench.compare(
+                f"separable_correlate 7×7, {n}×{side}×{side} {X.dtype}",
+                functools.partial(sf.ops.separable_correlate, X, column, row),
+                {
+                    "OpenCV, its threads": functools.partial(filter_each, X, 1, bench.threads),
+                    "OpenCV, a thread an image": functools.partial(
+                        filter_each, X, bench.threads, 1
+                    ),
+                },
+                check=lambda ours, theirs: np.testing.assert_allclose(
+                    ours[:, 0], theirs, atol=0.02
+                ),
+            )
+
+
+CASES = [encode, separable_speed, separable_accuracy, opencv]
