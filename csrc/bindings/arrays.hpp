@@ -35,8 +35,9 @@ inline ImageBatch image_batch(const py::array& array) {
                         array.shape(3),
                         array.strides(1),
                         array.strides(2),
-                        array.strides(3)};
-  return {first, array.shape(0), array.strides(0)};
+                        array.strides(3),
+                        array.shape(0) > 1 ? array.strides(0) : 0};
+  return {first, array.shape(0)};
 }
 
 inline CodeArray code_array(const py::array& array) {

@@ -78,10 +78,13 @@ void Cascade::plan(const std::vector<Rect>& regions) {
   }
   pitch_ = choose_pitch(canvas.width, gap, kernels_.lanes);
   origin_ = round_up(margin * pitch_ + gap + tile.x, kMaxLanes) - tile.x;
-  plane_size_ = at(canvas.height + margin, 0);
+  const Index plane_size = at(canvas.height + margin, 0);
   // Vectors read past a plane's end. An odd number of cache lines spreads planes over cache sets.
-  plane_stride_ =
-      (divide_up(plane_size_ + pitch_ + gap + 2 * kMaxLanes, kMaxLanes) | 1) * kMaxLanes;
+  plane_stride_ = (divide_up(plane_size + pitch_ + gap + 2 * kMaxLanes, kMaxLanes) | 1) * kMaxLanes;
+
+  // Steps are zero more than a row away from the canvas, so only that far is written.
+  steps_begin_ = std::max<Index>(origin_ - pitch_ - 1, 0) / kMaxLanes * kMaxLanes;
+  steps_count_ = at(canvas.height, 0) - steps_begin_;
 
   Index used = images_.channels() * plane_stride_;
   const auto take_planes = [&](Index count) {
@@ -102,6 +105,7 @@ void Cascade::plan(const std::vector<Rect>& regions) {
     }
     plan.output_cover = cover(output);
     if (stage.separable) {
+      plan.column_offsets.resize(stage.height);
       plan.row_factor_cover = cover({input.y, output.x, input.height, output.width});
     }
   }
@@ -124,55 +128,72 @@ Cascade::Cover Cascade::cover(Rect region) const {
   return result;
 }
 
+void Cascade::subtract(Index to, Index from, Index difference) {
+  float* planes = &planes_[steps_begin_];
+  kernels_.subtract(planes + to, planes + from, planes + difference, steps_count_);
+}
+
 void Cascade::take_steps(std::size_t depth, Index input) {
   const Stage& stage = network_[depth];
   StagePlan& plan = plans_[depth];
   if (stage.taps[0].source == Tap::kPixel) plan.tap_offsets[0] = input + plan.corner;
-
-  // Steps are zero more than a row away from the canvas.
-  const Index begin = std::max<Index>(origin_ - pitch_ - 1, 0) / kMaxLanes * kMaxLanes;
-  const Index count = at(regions_[0].height, 0) - begin;
-  const float* first = &planes_[input + begin];
   for (Index c = 0; c < stage.channels; ++c) {
-    const float* channel = first + c * plane_stride_;
-    const auto step = [&](Tap::Source source, const float* to, const float* from) {
-      kernels_.subtract(
-          to, from, &planes_[plan.steps + step_plane(source, c) * plane_stride_ + begin], count);
+    const Index channel = input + c * plane_stride_;
+    const auto steps = [&](Tap::Source source) {
+      return plan.steps + step_plane(source, c) * plane_stride_;
     };
-    if (c > 0) step(Tap::kChannelStep, channel, first);
-    if (stage.width > 1) step(Tap::kStepRight, channel + 1, channel);
-    if (stage.height > 1 && !stage.separable) step(Tap::kStepDown, channel + pitch_, channel);
+    if (c > 0 && stage.steps_between_channels) subtract(channel, input, steps(Tap::kChannelStep));
+    if (stage.height > 1 && !stage.separable) {
+      float* planes = &planes_[steps_begin_];
+      kernels_.take_steps(planes + channel, pitch_, planes + steps(Tap::kStepRight),
+                          planes + steps(Tap::kStepDown), steps_count_);
+    } else if (stage.width > 1) {
+      subtract(channel + 1, channel, steps(Tap::kStepRight));
+    }
   }
+}
+
+TapPass Cascade::taps(const FilterGroup& group, const std::vector<Index>& offsets) const {
+  return {planes_.data(),     offsets.data(),        group.weights.data(),
+          group.slots.data(), Index(offsets.size()), Index(group.slots.size())};
 }
 
 void Cascade::run_stage(std::size_t depth, Index map, Index input) {
   if (depth == network_.size()) return (*map_sink_)(map, tile_of(&planes_[input]));
   const Stage& stage = network_[depth];
-  const StagePlan& plan = plans_[depth];
+  StagePlan& plan = plans_[depth];
   const bool hashes = code_sink_ && depth + 1 == network_.size();
-  const Positions positions = plan.output_cover.positions();
+  const auto maps_at = [&](Index planes) {
+    return MapOutput{&planes_[planes], plane_stride_, mask_.data()};
+  };
   take_steps(depth, input);
 
   const Pass* pass = stage.passes_for(map);
+  bool overwrite = true;
   for (Index first = 0; first < stage.filters; first += kPassWidth, ++pass) {
-    const TapPass taps{planes_.data(), plan.tap_offsets.data(), pass->tap_weights.data(),
-                       Index(stage.taps.size()), pass->tap_filters};
-    const MapOutput maps{&planes_[plan.outputs], plane_stride_, mask_.data()};
-    const BitOutput bits{codes_.data(), int(stage.filters - 1 - first), first == 0};
-    if (stage.separable) {
-      kernels_.taps_to_maps(taps, plan.row_factor_cover.positions(),
-                            {&planes_[plan.row_factors], plane_stride_, mask_.data()});
-      Index tops[kPassWidth];
-      for (Index f = 0; f < pass->filters; ++f) {
-        tops[f] = plan.row_factors + pass->row_factor[f] * plane_stride_ - stage.above() * pitch_;
-      }
-      const ColumnPass columns{planes_.data(), tops,          pass->column_weights.data(),
-                               stage.height,   pass->filters, pitch_};
-      hashes ? kernels_.columns_to_bits(columns, positions, bits)
-             : kernels_.columns_to_maps(columns, positions, maps);
+    const auto respond = [&](const TapPass& taps) {
+      const Positions positions = plan.output_cover.positions();
+      if (!hashes) return kernels_.taps_to_maps(taps, positions, maps_at(plan.outputs));
+      const int top_bit = int(stage.filters - 1 - first);
+      kernels_.taps_to_bits(taps, positions,
+                            {codes_.data(), top_bit, std::exchange(overwrite, false)});
+    };
+    if (!stage.separable) {
+      respond(taps(pass->first, plan.tap_offsets));
     } else {
-      hashes ? kernels_.taps_to_bits(taps, positions, bits)
-             : kernels_.taps_to_maps(taps, positions, maps);
+      kernels_.taps_to_maps(taps(pass->first, plan.tap_offsets), plan.row_factor_cover.positions(),
+                            maps_at(plan.row_factors));
+      for (std::size_t r = 0; r < pass->columns.size(); ++r) {
+        const ColumnGroup& group = pass->columns[r];
+        const Index rows = plan.row_factors + r * plane_stride_, top = -stage.above() * pitch_;
+        const Index steps = plan.steps + step_plane(Tap::kStepDown, 0) * plane_stride_;
+        if (group.by_parts) subtract(rows + pitch_, rows, steps);
+        for (Index i = 0; i < stage.height; ++i) {
+          plan.column_offsets[i] =
+              (group.by_parts && i > 0 ? steps - pitch_ : rows) + top + i * pitch_;
+        }
+        respond(taps(group, plan.column_offsets));
+      }
     }
     for (Index f = 0; f < pass->filters && !hashes; ++f) {
       run_stage(depth + 1, map * stage.filters + first + f, plan.outputs + f * plane_stride_);

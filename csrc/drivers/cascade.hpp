@@ -39,15 +39,17 @@ class Cascade {
   struct StagePlan {
     Index steps, row_factors, outputs;  // where its planes start in the scratch memory
     Index corner;                       // from a pixel to the first one that its taps read
-    std::vector<Index> tap_offsets;
+    std::vector<Index> tap_offsets, column_offsets;
     Cover output_cover, row_factor_cover;
   };
 
   void load(Index image, Rect tile);
   void plan(const std::vector<Rect>& regions);
   Cover cover(Rect region) const;
+  void subtract(Index to, Index from, Index difference);
   void take_steps(std::size_t depth, Index input);
   void run_stage(std::size_t depth, Index map, Index input);
+  TapPass taps(const FilterGroup& group, const std::vector<Index>& offsets) const;
   Index at(Index y, Index x) const { return origin_ + y * pitch_ + x; }
   template <class T>
   Window<const T> tile_of(const T* plane) const {
@@ -64,7 +66,7 @@ class Cascade {
   // What each stage reads, then the tile, all relative to the first region. Planes are zero
   // outside that region, and the gap after a row pads both it and the next.
   std::vector<Rect> regions_, next_regions_;
-  Index pitch_ = 0, origin_ = 0, plane_size_ = 0, plane_stride_ = 0;
+  Index pitch_ = 0, origin_ = 0, plane_stride_ = 0, steps_begin_ = 0, steps_count_ = 0;
   std::vector<StagePlan> plans_;
   Buffer<float> planes_;
   Buffer<std::uint32_t> mask_, codes_;

@@ -9,7 +9,7 @@
 namespace sf {
 namespace {
 
-constexpr Index kBinsARun = 2048;
+constexpr Index kBinsARun = 1024;
 // Beyond these, folding costs more than the look-ups of a batch, or counting costs less.
 constexpr Index kMostFoldedBinsAPixel = 256;
 constexpr Index kMostPixelsABin = 1;

@@ -44,7 +44,7 @@ void correlate(const Team& team, const Network& network, const ImageBatch& image
   for_each_tile(team, network, images, [&](Cascade& cascade, Index image, Rect tile) {
     float* corner = maps + image * count * area + tile.y * width + tile.x;
     const auto sink = [&](Index map, Window<const float> responses) {
-      copy(responses, corner + map * area, width);
+      copy(responses, corner + map * area, width, area * sizeof(float));
     };
     cascade.maps(image, tile, std::cref(sink));
   });
@@ -53,11 +53,14 @@ void correlate(const Team& team, const Network& network, const ImageBatch& image
 void encode(const Team& team, const Network& network, const ImageBatch& images,
             const CodeArray& codes) {
   const PixelKernels& pixels = kernels<PixelKernels>();
+  const Index map_bytes = codes.height * codes.width * codes.item_size();
   for_each_tile(team, network, images, [&](Cascade& cascade, Index image, Rect tile) {
     const auto sink = [&](Index map, Window<const std::uint32_t> bits) {
       char* corner = codes.map(image, map) + (tile.y * codes.width + tile.x) * codes.item_size();
-      codes.wide ? pixels.copy_shorts(bits, reinterpret_cast<std::uint16_t*>(corner), codes.width)
-                 : pixels.copy_bytes(bits, reinterpret_cast<std::uint8_t*>(corner), codes.width);
+      codes.wide ? pixels.copy_shorts(bits, reinterpret_cast<std::uint16_t*>(corner), codes.width,
+                                      map_bytes)
+                 : pixels.copy_bytes(bits, reinterpret_cast<std::uint8_t*>(corner), codes.width,
+                                     map_bytes);
     };
     cascade.codes(image, tile, std::cref(sink));
   });

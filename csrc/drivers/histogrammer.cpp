@@ -35,6 +35,7 @@ Histogrammer::Histogrammer(const Layout& layout, bool wide_codes)
       ring_ = std::max<Index>(ring_, band.rows.last_edge[row] - band.rows.first_edge[row] + 1);
     }
   }
+  ring_ = std::bit_ceil(std::size_t(ring_));
   columns_.resize(entries + kMaxLanes);
   values_.resize(entries + kMaxLanes);
   ends_.resize(segments);
@@ -64,23 +65,29 @@ Index Histogrammer::count_entries(const void* codes, const Band& band) {
 }
 
 SparseRow Histogrammer::build(const void* codes, const Band& band) {
-  const Index size = count(codes, band, {columns_.data(), values_.data(), ends_.data()});
+  return {columns_.data(), values_.data(), build(codes, band, 0, columns_.data(), values_.data())};
+}
+
+Index Histogrammer::build(const void* codes, const Band& band, std::int32_t first_column,
+                          std::int32_t* columns, float* values) {
+  const Index size = count(codes, band, {columns, values, first_column, ends_.data()});
   if (layout_.norm == Norm::tied_rank) {
     for (Index segment = 0, begin = 0; segment < band.segments; begin = ends_[segment++]) {
-      rank(&values_[begin], ends_[segment] - begin);
+      rank(values + begin, ends_[segment] - begin);
     }
   }
   if (layout_.norm != Norm::none) {
     const auto normalize = layout_.norm == Norm::l2 ? kernels_.normalize : kernels_.normalize_roots;
-    normalize(values_.data(), ends_.data(), band.segments);
+    normalize(values, ends_.data(), band.segments);
   }
-  return {columns_.data(), values_.data(), size};
+  return size;
 }
 
 Index Histogrammer::count(const void* codes, const Band& band, SparseOutput output) {
   if (scratch_.empty()) {
-    return wide_codes_ ? count_directly(static_cast<const std::uint16_t*>(codes), band)
-                       : count_directly(static_cast<const std::uint8_t*>(codes), band);
+    if (!output.columns) output = {columns_.data(), values_.data(), 0, ends_.data()};
+    return wide_codes_ ? count_directly(static_cast<const std::uint16_t*>(codes), band, output)
+                       : count_directly(static_cast<const std::uint8_t*>(codes), band, output);
   }
   const CountPlan plan{band.rows.view(),
                        layout_.columns.view(),
@@ -99,7 +106,7 @@ Index Histogrammer::count(const void* codes, const Band& band, SparseOutput outp
 
 // Two levels of bitmap say which bins are in use, so the cost follows the pixels, not the bins.
 template <class Code>
-Index Histogrammer::count_directly(const Code* codes, const Band& band) {
+Index Histogrammer::count_directly(const Code* codes, const Band& band, SparseOutput output) {
   const auto for_each_code = [&](Index block, auto visit) {
     const auto [top, bottom] = band.rows.spans[block / layout_.columns.blocks()];
     const auto [left, right] = layout_.columns.spans[block % layout_.columns.blocks()];
@@ -136,13 +143,13 @@ Index Histogrammer::count_directly(const Code* codes, const Band& band) {
     for (std::size_t group = 0; group < seen_words_.size(); ++group) {
       drain_bits(seen_words_[group], group * 64, [&](Index word) {
         drain_bits(seen_bins_[word], word * 64, [&](Index bin) {
-          columns_[size] = std::int32_t(segment * layout_.bins + bin);
-          values_[size++] =
+          output.columns[size] = output.first_column + std::int32_t(segment * layout_.bins + bin);
+          output.values[size++] =
               pools ? std::exchange(best_[bin], 0.0f) : std::exchange(tally_[bin], 0) * scale;
         });
       });
     }
-    ends_[segment] = std::int32_t(size);
+    output.ends[segment] = std::int32_t(size);
   }
   return size;
 }

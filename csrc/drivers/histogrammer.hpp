@@ -13,6 +13,10 @@ class Histogrammer {
 
   // Columns count from the band's first. The row is valid until the next call.
   SparseRow build(const void* codes, const Band& band);
+  // Writes the row in place, and returns its size. Each array needs `room(band)` entries.
+  Index build(const void* codes, const Band& band, std::int32_t first_column, std::int32_t* columns,
+              float* values);
+  static Index room(const Band& band) { return band.max_entries + kMaxLanes; }
   Index count_entries(const void* codes, const Band& band);
 
   // Roughly what building one map costs.
@@ -21,7 +25,7 @@ class Histogrammer {
  private:
   Index count(const void* codes, const Band& band, SparseOutput output);
   template <class Code>
-  Index count_directly(const Code* codes, const Band& band);
+  Index count_directly(const Code* codes, const Band& band, SparseOutput output);
   void rank(float* values, Index size);
 
   const Layout& layout_;

@@ -8,7 +8,14 @@
 namespace sf {
 namespace {
 
-// Calls `visit(histogrammer, piece, codes of the map, band, first column)` for every piece.
+struct Piece {
+  Index index;
+  const void* codes;
+  const Band& band;
+  Index first_column;
+  Index end_of_task;  // the pieces up to this one are the same thread's
+};
+
 template <class Visit>
 void for_each_piece(const Team& team, const Layout& layout, const CodeArray& codes, Visit visit) {
   const Index bands = layout.bands.size(), pieces = codes.count * codes.maps * bands;
@@ -22,8 +29,8 @@ void for_each_piece(const Team& team, const Layout& layout, const CodeArray& cod
       for (Index piece = task * pieces_a_task; piece < end; ++piece) {
         const Index image = piece / bands / codes.maps, map = piece / bands % codes.maps;
         const Band& band = layout.bands[piece % bands];
-        visit(histogrammer, piece, codes.map(image, map), band,
-              map * layout.map_width() + band.first_block * layout.bins);
+        visit(histogrammer, Piece{piece, codes.map(image, map), band,
+                                  map * layout.map_width() + band.first_block * layout.bins, end});
       }
     };
   });
@@ -33,25 +40,34 @@ void for_each_piece(const Team& team, const Layout& layout, const CodeArray& cod
 
 void count_entries(const Team& team, const Layout& layout, const CodeArray& codes,
                    std::int64_t* sizes) {
-  for_each_piece(team, layout, codes,
-                 [&](Histogrammer& histogrammer, Index piece, const void* map, const Band& band,
-                     Index) { sizes[piece] = histogrammer.count_entries(map, band); });
+  for_each_piece(team, layout, codes, [&](Histogrammer& histogrammer, const Piece& piece) {
+    sizes[piece.index] = histogrammer.count_entries(piece.codes, piece.band);
+  });
 }
 
 template <class Column>
 void write_entries(const Team& team, const Layout& layout, const CodeArray& codes,
                    const std::int64_t* starts, Column* columns, float* values) {
-  for_each_piece(
-      team, layout, codes,
-      [&](Histogrammer& histogrammer, Index piece, const void* map, const Band& band, Index first) {
-        const SparseRow row = histogrammer.build(map, band);
-        if (row.size != starts[piece + 1] - starts[piece]) {
-          throw std::invalid_argument("The codes changed while their histograms were being made.");
-        }
-        std::transform(row.columns, row.columns + row.size, columns + starts[piece],
-                       [base = Column(first)](std::int32_t column) { return base + column; });
-        std::copy_n(row.values, row.size, values + starts[piece]);
-      });
+  for_each_piece(team, layout, codes, [&](Histogrammer& histogrammer, const Piece& piece) {
+    const Index start = starts[piece.index];
+    const auto require_size = [&](Index size) {
+      if (size == starts[piece.index + 1] - start) return;
+      throw std::invalid_argument("The codes changed while their histograms were being made.");
+    };
+    // Building writes past a row's end, which is harmless where this thread writes next.
+    if constexpr (std::is_same_v<Column, std::int32_t>) {
+      if (start + Histogrammer::room(piece.band) <= starts[piece.end_of_task]) {
+        return require_size(histogrammer.build(piece.codes, piece.band, Column(piece.first_column),
+                                               columns + start, values + start));
+      }
+    }
+    const SparseRow row = histogrammer.build(piece.codes, piece.band);
+    require_size(row.size);
+    std::transform(
+        row.columns, row.columns + row.size, columns + start,
+        [first = Column(piece.first_column)](std::int32_t column) { return first + column; });
+    std::copy_n(row.values, row.size, values + start);
+  });
 }
 
 template void write_entries(const Team&, const Layout&, const CodeArray&, const std::int64_t*,

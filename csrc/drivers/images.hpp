@@ -21,7 +21,7 @@ struct Rect {
 
 struct ImageBatch {
   PixelView first;
-  Index count, image_stride;
+  Index count;
 
   Index height() const { return first.height; }
   Index width() const { return first.width; }
@@ -30,7 +30,7 @@ struct ImageBatch {
   // Writes part of an image as one float plane a channel.
   void load(Index image, Rect part, float* planes, Index pitch, Index plane_stride) const {
     PixelView view = first;
-    view.data += image * image_stride + part.y * view.row_stride + part.x * view.column_stride;
+    view.data += image * view.image_stride + part.y * view.row_stride + part.x * view.column_stride;
     view.height = part.height;
     view.width = part.width;
     if (!kernels<PixelKernels>().load_planes(view, planes, pitch, plane_stride)) {

@@ -67,7 +67,7 @@ class ZoneSums {
   void add(Window<const float> map, Index channel_stride) {
     for (Index c = 0; c < channels_; ++c, map.data += channel_stride) {
       double* plane = &planes_[origin_ + (held_ * channels_ + c) * plane_stride_];
-      kernels<PixelKernels>().copy_doubles(map, plane, pitch_);
+      kernels<PixelKernels>().copy_doubles(map, plane, pitch_, 0);
     }
     if (++held_ == capacity_) multiply();
   }

@@ -103,27 +103,48 @@ class Factoriser {
   std::vector<std::vector<float>> rows;
 };
 
+// Adds a filter to a group, and returns where its weights go.
+float* add_filter(FilterGroup& group, Index slot, Index taps) {
+  group.weights.resize(taps * kPassWidth);
+  group.slots.push_back(int(slot));
+  return &group.weights[group.slots.size() - 1];
+}
+
 Pass make_pass(const FilterBanks& shape, const float* filters, Index count, bool separable) {
   const Index channels = shape.channels, height = shape.height, width = shape.width;
   const Index size = channels * height * width;
-  Pass pass{count, count, {}, {}, {}};
-  pass.tap_weights.resize((separable ? channels * width : size) * kPassWidth);
+  Pass pass{count, {}, {}};
   if (!separable) {
     for (Index f = 0; f < count; ++f) {
-      sum_by_parts(filters + f * size, channels, height, width, &pass.tap_weights[f]);
+      sum_by_parts(filters + f * size, channels, height, width, add_filter(pass.first, f, size));
     }
     return pass;
   }
+
   Factoriser factors(shape);
-  pass.column_weights.resize(height * kPassWidth);
+  std::vector<Index> row_of;
+  std::vector<std::vector<float>> columns;
   for (Index f = 0; f < count; ++f) {
-    pass.row_factor[f] = factors.split(filters + f * size);
-    for (Index i = 1; i < height; ++i) pass.column_weights[i * kPassWidth + f] = factors.column[i];
-    pass.column_weights[f] = float(snapped_sum(factors.column.data(), height));
+    row_of.push_back(factors.split(filters + f * size));
+    columns.push_back(factors.column);
   }
-  pass.tap_filters = factors.rows.size();
-  for (Index r = 0; r < pass.tap_filters; ++r) {
-    sum_by_parts(factors.rows[r].data(), channels, 1, width, &pass.tap_weights[r]);
+  for (Index r = 0; r < Index(factors.rows.size()); ++r) {
+    const float* row = factors.rows[r].data();
+    sum_by_parts(row, channels, 1, width, add_filter(pass.first, r, channels * width));
+    // Steps are needed only where it falls to a column to cancel a flat patch.
+    bool passes_flat = false, column_cancels = false;
+    for (Index c = 0; c < channels; ++c) passes_flat |= snapped_sum(row + c * width, width) != 0;
+    for (Index f = 0; f < count; ++f) {
+      column_cancels |= row_of[f] == r && snapped_sum(columns[f].data(), height) == 0;
+    }
+    ColumnGroup& group = pass.columns.emplace_back();
+    group.by_parts = passes_flat && column_cancels;
+    for (Index f = 0; f < count; ++f) {
+      if (row_of[f] != r) continue;
+      float* weights = add_filter(group, f, height);
+      for (Index i = 0; i < height; ++i) weights[i * kPassWidth] = columns[f][i];
+      if (group.by_parts) sum_by_parts(columns[f].data(), 1, height, 1, weights);
+    }
   }
   return pass;
 }
@@ -149,20 +170,21 @@ Stage::Stage(const FilterBanks& source, bool separable)
   const std::vector<Tap> candidates = all_taps(channels, separable ? 1 : height, width);
   for (std::size_t tap = 0; tap < candidates.size(); ++tap) {
     const bool used = std::any_of(passes.begin(), passes.end(), [&](const Pass& pass) {
-      const float* weights = &pass.tap_weights[tap * kPassWidth];
+      const float* weights = &pass.first.weights[tap * kPassWidth];
       return std::any_of(weights, weights + kPassWidth, [](float weight) { return weight != 0; });
     });
     if (!used && (!taps.empty() || tap + 1 < candidates.size())) continue;
     for (Pass& pass : passes) {
-      float* weights = pass.tap_weights.data();
+      float* weights = pass.first.weights.data();
       std::copy_n(weights + tap * kPassWidth, kPassWidth, weights + taps.size() * kPassWidth);
     }
     taps.push_back(candidates[tap]);
+    steps_between_channels |= taps.back().source == Tap::kChannelStep;
   }
 }
 
 double Stage::multiply_adds_a_pixel() const {
-  return double(filters) * (taps.size() + (separable ? 2 * height : 0));
+  return double(filters) * (taps.size() + (separable ? height : 0));
 }
 
 }  // namespace sf

@@ -29,12 +29,23 @@ struct Tap {
   Index channel, row, column;
 };
 
+// Filters that read the same taps.
+struct FilterGroup {
+  std::vector<float> weights;  // [tap][kPassWidth]
+  std::vector<int> slots;
+};
+
+// The columns of the separable filters that share a row factor.
+struct ColumnGroup : FilterGroup {
+  // If so, the first tap weighs the top pixel and the others the steps down from it.
+  bool by_parts = false;
+};
+
+// Up to kPassWidth filters. For separable ones, `first` has their distinct row factors.
 struct Pass {
   Index filters;
-  Index tap_filters;  // fewer than `filters` where separable filters share a row factor
-  std::vector<float> tap_weights;
-  std::vector<float> column_weights;  // for separable filters only
-  Index row_factor[kPassWidth];
+  FilterGroup first;
+  std::vector<ColumnGroup> columns;  // one for each row factor
 };
 
 struct Stage {
@@ -48,7 +59,7 @@ struct Stage {
   double multiply_adds_a_pixel() const;
 
   Index banks, filters, channels, height, width, passes_a_bank;
-  bool separable;
+  bool separable, steps_between_channels = false;
   std::vector<Tap> taps;  // a kPixel tap, if any, is the first
   std::vector<Pass> passes;
 };

@@ -22,26 +22,18 @@ struct TapPass {
   const float* planes;
   const Index* offsets;  // one a tap
   const float* weights;  // [tap][kPassWidth]
+  const int* slots;      // where each filter's response goes
   Index taps, filters;
 };
 
-// Vertical filters, each on a plane of its own. Tap 0 weighs the top pixel, and every other tap its
-// pixel less the top one, so a flat column under a zero-sum filter gives exactly zero.
-struct ColumnPass {
-  const float* planes;
-  const Index* offsets;  // one a filter, to its top pixel
-  const float* weights;  // [tap][kPassWidth]
-  Index taps, filters, pitch;
-};
-
-// Responses go to one plane a filter, and are zero where the mask is.
+// Responses go to one plane a slot, and are zero where the mask is.
 struct MapOutput {
   float* planes;
   Index plane_stride;
   const std::uint32_t* mask;
 };
 
-// "Response > 0" goes to bit `top_bit - filter` of the codes.
+// "Response > 0" goes to bit `top_bit - slot` of the codes.
 struct BitOutput {
   std::uint32_t* codes;
   int top_bit;
@@ -50,11 +42,11 @@ struct BitOutput {
 
 struct ConvolutionKernels {
   Index lanes;
+  // Both round the count up to whole vectors.
   void (*subtract)(const float* a, const float* b, float* difference, Index count);
+  void (*take_steps)(const float* plane, Index pitch, float* right, float* down, Index count);
   void (*taps_to_maps)(TapPass pass, Positions positions, MapOutput output);
   void (*taps_to_bits)(TapPass pass, Positions positions, BitOutput output);
-  void (*columns_to_maps)(ColumnPass pass, Positions positions, MapOutput output);
-  void (*columns_to_bits)(ColumnPass pass, Positions positions, BitOutput output);
 };
 SF_DECLARE_KERNELS(ConvolutionKernels);
 

@@ -8,36 +8,74 @@ namespace {
 constexpr std::int32_t kLaneNumbers[kMaxLanes] = {0, 1, 2,  3,  4,  5,  6,  7,
                                                   8, 9, 10, 11, 12, 13, 14, 15};
 
-template <class T>
-SF_INLINE Floats load_floats(const T* from) {
-  float values[kLanes];
+template <class To, class From>
+SF_INLINE Vector<To> load_as(const From* from) {
+  To values[kLanes];
   convert<kLanes>(from, values);
   return load(values);
 }
 
+// Calls `body(bin)` for each vector of a histogram, kRun of them to a turn of the loop.
+template <class T, int kRun, class Body>
+SF_INLINE void for_each_vector(Index bins, Body body) {
+  Index first = 0;
+  do {
+    SF_UNROLL
+    for (int k = 0; k < kRun; ++k) body(first + k * Index(Vector<T>::size));
+  } while ((first += kRun * Vector<T>::size) < bins);
+}
+
 // Appends histograms to a sparse row.
+template <int kRun>
 struct RowWriter {
   template <class T>
   SF_INLINE void append(const T* histogram, float scale) {
     Index count = size;
-    if (output.columns) {
-      Ints columns = load(kLaneNumbers) + Ints(std::int32_t(segment * bins));
-      for (Index bin = 0; bin < bins; bin += kLanes, columns += Ints(kLanes)) {
-        count += store_nonzero(columns, load_floats(histogram + bin) * Floats(scale),
-                               output.columns + count, output.values + count);
-      }
-      output.ends[segment] = std::int32_t(count);
+    std::int32_t* const to_columns = output.columns;
+    float* const to_values = output.values;
+    Ints columns = load(kLaneNumbers) + Ints(std::int32_t(segment * bins));
+    if (!to_columns) {
+      for_each_vector<T, kRun>(
+          bins, [&](Index bin) { count += simd::count(load(histogram + bin) != Vector<T>(0)); });
+    } else if (sizeof(T) == 1 && packs) {
+      // The output is often a new matrix in main memory. A block fills about this much of it.
+      prefetch_ahead(to_columns + count, 256, 2048);
+      prefetch_ahead(to_values + count, 256, 0);
+      columns = columns << 8;
+      for_each_vector<float, 4 * kRun>(bins, [&](Index bin) {
+        const Ints counts = load_as<std::int32_t>(histogram + bin);
+        count += store_where(counts, columns | counts, to_columns + count);
+        columns += Ints(kLanes << 8);
+      });
     } else {
-      for (Index bin = 0; bin < bins; bin += Vector<T>::size) {
-        count += simd::count(load(histogram + bin) != Vector<T>(0));
-      }
+      columns += Ints(output.first_column);
+      for_each_vector<float, kRun>(bins, [&](Index bin) {
+        const Ints values =
+            simd::bitwise_cast<std::int32_t>(load_as<float>(histogram + bin) * Floats(scale));
+        store_where(values, columns, to_columns + count);
+        count += store_where(values, values, to_values + count);
+        columns += Ints(kLanes);
+      });
     }
+    if (to_columns) output.ends[segment] = std::int32_t(count);
     size = count;
     ++segment;
   }
 
+  SF_INLINE Index finish() {
+    for (Index at = 0; packs && output.columns && at < size; at += kLanes) {
+      const Ints packed = load(output.columns + at);
+      store(output.values + at, simd::to_float(packed & Ints(0xff)));
+      store(output.columns + at, (packed >> 8) + Ints(output.first_column));
+    }
+    return size;
+  }
+
   SparseOutput output;
-  Index bins, size = 0, segment = 0;
+  Index bins;
+  // Most bins are empty, so it pays to squeeze out a column and its count as one number.
+  bool packs;
+  Index size = 0, segment = 0;
 };
 
 template <class Code, class Counter>
@@ -56,14 +94,16 @@ SF_INLINE void count_rows(const Code* __restrict codes, Index rows, Index pitch,
   }
 }
 
-template <class Code, class Counter>
-Index count_blocks(const CountPlan& shared_plan, const void* codes, void* scratch,
-                   SparseOutput output) {
+template <class Code, class Counter, int kRun>
+Index count_in_runs(const CountPlan& shared_plan, const void* codes, void* scratch,
+                    SparseOutput output) {
   using Counts = Vector<Counter>;
   const CountPlan plan = shared_plan;  // a copy cannot alias the counters
   const AxisView &rows = plan.rows, &columns = plan.columns;
   const Index counters = plan.counters, row_size = columns.edge_count * counters;
-  const Index used = greater<Index>(plan.bins, Counts::size);
+  const auto for_each_bin = [&](auto body) SF_INLINE_LAMBDA {
+    for_each_vector<Counter, kRun>(plan.bins, body);
+  };
   Counter* cells = static_cast<Counter*>(scratch);  // each column of cells, from the top down
   Counter* integrals = cells + row_size;
   Counter* block = integrals + plan.ring * row_size;
@@ -73,44 +113,51 @@ Index count_blocks(const CountPlan& shared_plan, const void* codes, void* scratc
   std::memset(cells, 0, 2 * row_size * sizeof(Counter));
   std::memset(pooled, 0, plan.pool_count * counters * (plan.scales ? 4 : sizeof(Counter)));
 
-  RowWriter writer{output, plan.bins};
+  const Index segments = plan.levels ? plan.pool_count : rows.blocks * columns.blocks;
+  const bool packs = sizeof(Counter) == 1 && !plan.scales && segments * plan.bins <= 1 << 23;
+  RowWriter<kRun> writer{output, plan.bins, packs};
   Index block_row = 0;
   for (Index edge = 1; edge < rows.edge_count; ++edge) {
     count_rows(static_cast<const Code*>(codes) + rows.edges[edge - 1] * plan.pitch,
                rows.edges[edge] - rows.edges[edge - 1], plan.pitch,
                columns.edges[columns.edge_count - 1], plan.column_base, cells);
-    Counter* bottom = integrals + edge % plan.ring * row_size;
-    for (Index bin = 0; bin < used; bin += Counts::size) {
-      Counts sum(0);
-      for (Index at = bin; at < row_size; at += counters) {
-        store(bottom + at, sum);
-        sum += load(cells + at);
+    Counter* bottom = integrals + (edge & (plan.ring - 1)) * row_size;
+    for (Index first = 0; first < plan.bins; first += kRun * Counts::size) {
+      Counts sums[kRun];
+      SF_UNROLL
+      for (int k = 0; k < kRun; ++k) sums[k] = Counts(0);
+      for (Index at = first; at < row_size; at += counters) {
+        SF_UNROLL
+        for (int k = 0; k < kRun; ++k) {
+          store(bottom + at + k * Counts::size, sums[k]);
+          sums[k] += load(cells + at + k * Counts::size);
+        }
       }
     }
     if (rows.last_edge[block_row] != edge) continue;
 
-    const Counter* top = integrals + rows.first_edge[block_row] % plan.ring * row_size;
+    const Counter* top = integrals + (rows.first_edge[block_row] & (plan.ring - 1)) * row_size;
     for (Index column = 0; column < columns.blocks; ++column) {
       const Index index = block_row * columns.blocks + column;
       const Index left = columns.first_edge[column] * counters;
       const Index right = columns.last_edge[column] * counters;
       const float scale = plan.scales ? plan.scales[index] : 1.0f;
-      for (Index bin = 0; bin < used; bin += Counts::size) {
+      for_each_bin([&](Index bin) {
         store(block + bin, (load(bottom + right + bin) - load(bottom + left + bin)) -
                                (load(top + right + bin) - load(top + left + bin)));
-      }
+      });
       if (plan.levels == 0) writer.append(block, scale);
       for (Index level = 0; level < plan.levels; ++level) {
         const Index pool = plan.pools[index * plan.levels + level] * counters;
         if (plan.scales) {
           for (Index bin = 0; bin < plan.bins; bin += kLanes) {
             float* best = pooled_scaled + pool + bin;
-            store(best, simd::max(load(best), load_floats(block + bin) * Floats(scale)));
+            store(best, simd::max(load(best), load_as<float>(block + bin) * Floats(scale)));
           }
         } else {
-          for (Index bin = 0; bin < used; bin += Counts::size) {
+          for_each_bin([&](Index bin) {
             store(pooled + pool + bin, simd::max(load(pooled + pool + bin), load(block + bin)));
-          }
+          });
         }
       }
     }
@@ -120,7 +167,14 @@ Index count_blocks(const CountPlan& shared_plan, const void* codes, void* scratc
     plan.scales ? writer.append(pooled_scaled + pool * counters, 1.0f)
                 : writer.append(pooled + pool * counters, 1.0f);
   }
-  return writer.size;
+  return writer.finish();
+}
+
+template <class Code, class Counter>
+Index count_blocks(const CountPlan& plan, const void* codes, void* scratch, SparseOutput output) {
+  return plan.bins >= 4 * Index(Vector<Counter>::size)
+             ? count_in_runs<Code, Counter, 4>(plan, codes, scratch, output)
+             : count_in_runs<Code, Counter, 1>(plan, codes, scratch, output);
 }
 
 template <bool kRoots>

@@ -21,7 +21,7 @@ struct CountPlan {
   AxisView rows, columns;
   Index pitch, bins;
   Index counters;                   // a histogram's: the bins, padded to whole vectors
-  Index ring;                       // rows of the integral histogram that are kept
+  Index ring;                       // rows of the integral histogram that are kept: a power of two
   const std::int32_t* column_base;  // for each pixel column, where its cell's counters start
   const float* scales;              // one a block, or null for plain counts
   const std::int32_t* pools;        // [block][level]: the pyramid cells that a block is pooled into
@@ -32,6 +32,7 @@ struct CountPlan {
 struct SparseOutput {
   std::int32_t* columns;  // null to count the entries only
   float* values;
+  std::int32_t first_column;
   std::int32_t* ends;  // the number of entries up to the end of each block or pyramid cell
 };
 

@@ -13,8 +13,9 @@ SF_INLINE void convert_row(const From* from, To* to, Index count) {
 }
 
 template <class From, class To>
-void copy_window(Window<const From> from, To* to, Index pitch) {
+void copy_window(Window<const From> from, To* to, Index pitch, Index ahead) {
   for (Index y = 0; y < from.height; ++y) {
+    if (ahead) prefetch_ahead(to + y * pitch, from.width * sizeof(To), ahead);
     convert_row(from.data + y * from.pitch, to + y * pitch, from.width);
   }
 }
@@ -64,6 +65,7 @@ bool load_typed(const PixelView& view, float* planes, Index pitch, Index plane_s
   for (Index y = 0; y < view.height; ++y) {
     const T* row = reinterpret_cast<const T*>(view.data + y * view.row_stride);
     float* to = planes + y * pitch;
+    if (step == view.channels) prefetch_ahead(row, width * step * kSize, view.image_stride);
     if (interleaved) split_row(row, width, to, to + plane_stride, to + 2 * plane_stride);
     for (Index c = 0; c < view.channels; ++c, to += plane_stride) {
       const T* from = row + c * (view.channel_stride / kSize);

@@ -15,7 +15,7 @@ struct PixelView {
   const char* data;
   PixelType type;
   Index height, width, channels;
-  Index row_stride, column_stride, channel_stride;
+  Index row_stride, column_stride, channel_stride, image_stride;
 };
 
 // A rectangle of values in scratch memory.
@@ -35,10 +35,12 @@ struct PatchRow {
 struct PixelKernels {
   // Writes one plane a channel. Returns false if a pixel is NaN or beyond kMaxPixel.
   bool (*load_planes)(const PixelView& view, float* planes, Index pitch, Index plane_stride);
-  void (*copy_floats)(Window<const float> from, float* to, Index pitch);
-  void (*copy_doubles)(Window<const float> from, double* to, Index pitch);
-  void (*copy_bytes)(Window<const std::uint32_t> from, std::uint8_t* to, Index pitch);
-  void (*copy_shorts)(Window<const std::uint32_t> from, std::uint16_t* to, Index pitch);
+  // Each also fetches the memory `ahead` bytes further on, where its next call will write.
+  void (*copy_floats)(Window<const float> from, float* to, Index pitch, Index ahead);
+  void (*copy_doubles)(Window<const float> from, double* to, Index pitch, Index ahead);
+  void (*copy_bytes)(Window<const std::uint32_t> from, std::uint8_t* to, Index pitch, Index ahead);
+  void (*copy_shorts)(Window<const std::uint32_t> from, std::uint16_t* to, Index pitch,
+                      Index ahead);
   void (*gather_patches)(PatchRow row, float* patches);
 };
 SF_DECLARE_KERNELS(PixelKernels);

@@ -15,13 +15,16 @@
 
 #if defined(__GNUC__)
 #define SF_INLINE inline __attribute__((always_inline))
-#define SF_UNROLL _Pragma("GCC unroll 32")
-#define SF_KEEP_LOOP _Pragma("GCC unroll 1")
+#define SF_INLINE_LAMBDA __attribute__((always_inline))
+#define SF_PRAGMA(text) _Pragma(#text)
+#define SF_UNROLL_BY(count) SF_PRAGMA(GCC unroll count)
 #else
 #define SF_INLINE __forceinline
-#define SF_UNROLL
-#define SF_KEEP_LOOP
+#define SF_INLINE_LAMBDA
+#define SF_UNROLL_BY(count)
 #endif
+#define SF_UNROLL SF_UNROLL_BY(32)
+#define SF_KEEP_LOOP SF_UNROLL_BY(1)
 
 namespace sf {
 namespace {
@@ -55,6 +58,15 @@ SF_INLINE Vector<T> in_register(Vector<T> values) {
   asm("" : "+v"(values.data));
 #endif
   return values;
+}
+
+SF_INLINE Words set_where_positive(Words bits, Words bit, Floats values) {
+  const auto positive = values > Floats(0.0f);
+#if XSIMD_WITH_AVX512F
+  return _mm512_mask_or_epi32(bits, positive.data, bits, bit);
+#else
+  return bits | (Words(simd::batch_bool_cast<std::uint32_t>(positive).data) & bit);
+#endif
 }
 
 // Casts kCount values to another type.
@@ -131,31 +143,26 @@ struct LaneLists {
 constexpr LaneLists kLaneLists;
 #endif
 
-// Writes the values that are not zero, with their keys, and returns how many there are. It may
-// write a whole vector of each.
-SF_INLINE Index store_nonzero(Ints keys, Floats values, std::int32_t* to_keys, float* to_values) {
+// Writes the values whose key is not zero, and returns how many. It may write a whole vector.
+SF_INLINE Index store_where(Ints keys, Ints values, void* to) {
 #if XSIMD_WITH_AVX512F
-  const __mmask16 set =
-      _mm512_test_epi32_mask(_mm512_castps_si512(values), _mm512_castps_si512(values));
-  store<std::int32_t>(to_keys, _mm512_mask_compress_epi32(keys, set, keys));
-  store<float>(to_values, _mm512_mask_compress_ps(values, set, values));
+  const __mmask16 set = _mm512_test_epi32_mask(keys, keys);
+  _mm512_storeu_si512(to, _mm512_mask_compress_epi32(values, set, values));
   return _mm_popcnt_u32(set);
 #elif XSIMD_WITH_AVX2
-  const unsigned set = unsigned((values != Floats(0.0f)).mask());
+  const unsigned set = 0xff ^ _mm256_movemask_ps(_mm256_castsi256_ps(keys == Ints(0)));
   const __m256i lanes = _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(kLaneLists.of[set]));
-  store<std::int32_t>(to_keys, _mm256_permutevar8x32_epi32(keys, lanes));
-  store<float>(to_values, _mm256_permutevar8x32_ps(values, lanes));
+  _mm256_storeu_si256(static_cast<__m256i*>(to), _mm256_permutevar8x32_epi32(values, lanes));
   return _mm_popcnt_u32(set);
 #else
-  std::int32_t lane_keys[kLanes], lane_bits[kLanes];
+  std::int32_t lane_keys[kLanes], lane_values[kLanes];
   store(lane_keys, keys);
-  store(lane_bits, simd::bitwise_cast<std::int32_t>(values));
+  store(lane_values, values);
   Index count = 0;
   SF_UNROLL
   for (Index lane = 0; lane < kLanes; ++lane) {
-    to_keys[count] = lane_keys[lane];
-    std::memcpy(to_values + count, lane_bits + lane, sizeof(float));
-    count += lane_bits[lane] != 0;
+    std::memcpy(static_cast<std::int32_t*>(to) + count, lane_values + lane, sizeof(std::int32_t));
+    count += lane_keys[lane] != 0;
   }
   return count;
 #endif
@@ -165,6 +172,12 @@ SF_INLINE void prefetch([[maybe_unused]] const void* address) {
 #if defined(__GNUC__)
   __builtin_prefetch(address);
 #endif
+}
+
+// Prefetches the bytes that lie `ahead` of these. They need not exist.
+SF_INLINE void prefetch_ahead(const void* bytes, Index count, Index ahead) {
+  const auto first = reinterpret_cast<std::uintptr_t>(bytes) + ahead;
+  for (Index at = 0; at < count; at += 64) prefetch(reinterpret_cast<const void*>(first + at));
 }
 
 }  // namespace
