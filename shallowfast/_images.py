@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from shallowfast import _core
 from shallowfast._checks import is_integer, is_sequence
 
 # Larger images keep the threads busy one at a time, so a list of them need not be copied.
@@ -100,6 +101,13 @@ class Images:
                 f"{purpose} needs images of one size, but these have {len(self.sizes)} sizes. "
                 "Resize them, or pass each size in a call of its own."
             )
+
+    def require_finite(self) -> None:
+        for _, pixels in self.batches(2**20):
+            if pixels.dtype.kind == "f":
+                # The kernels know their limits, and word the error.
+                extremes = np.array([pixels.min(), pixels.max()])
+                _core.correlate(extremes.reshape(1, 1, 2, 1), [], False, 1)
 
     def require_size(self, size: tuple[int, int], what: str, mend: str) -> None:
         for height, width in self.sizes:

@@ -67,6 +67,8 @@ class ImageNetwork(TransformerMixin, BaseEstimator, ABC):
                     f"X_unlabeled has {unlabeled.channels} channel(s), but X has "
                     f"{images.channels}. Convert all images to one colour mode."
                 )
+            unlabeled.require_finite()
+        images.require_finite()
         with serial_blas():
             self._fit(images, y, unlabeled)
         self.image_size_ = next(iter(images.sizes)) if len(images.sizes) == 1 else None

@@ -3,7 +3,6 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from shallowfast import _core
 from shallowfast._images import Images
 
 
@@ -35,10 +34,5 @@ def sample_patches(
         image, y, x = np.unravel_index(
             drawn[part] - ends[group] + np.prod(shapes[group]), shapes[group]
         )
-        with np.errstate(over="ignore"):
-            patches[places[part]] = windows[group][members[group][image], y, x].transpose(
-                0, 2, 3, 1
-            )
-    # The kernels refuse pixels that are not finite, and so word that error once.
-    _core.correlate(patches.reshape(1, 1, -1, 1), [], False, 1)
+        patches[places[part]] = windows[group][members[group][image], y, x].transpose(0, 2, 3, 1)
     return patches

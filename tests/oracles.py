@@ -98,4 +98,4 @@ def textures(n, shape=(16, 16), classes=3, seed=0):
     )
     noise = gaussian_filter(rng.normal(size=(n, *shape)), 0.7, axes=(1, 2))
     stripes = stripes if len(shape) == 2 else stripes[..., None]
-    return np.clip(128 + 15 * stripes + 60 * noise, 0, 255).astype(np.uint8), y
+    return np.clip(128 + 35 * stripes + 60 * noise, 0, 255).astype(np.uint8), y

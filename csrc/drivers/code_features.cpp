@@ -10,6 +10,8 @@ namespace sf {
 namespace {
 
 constexpr Index kBinsARun = 1024;
+// Fewer samples than this reuse too little of a table to be taken run by run.
+constexpr std::size_t kFewSamples = 8;
 // Beyond these, folding costs more than the look-ups of a batch, or counting costs less.
 constexpr Index kMostFoldedBinsAPixel = 256;
 constexpr Index kMostPixelsABin = 1;
@@ -110,16 +112,22 @@ class LookupReader : public RebuildingReader {
 
   void score(const float* weights, float* scores) override {
     const CellPlan& plan = features_.plan;
-    for (const CellPlan::Run& run : plan.runs[band_]) {
-      const float* tables;
+    const auto look_up = panels_.kernels().score_codes[features_.codes.wide];
+    const std::vector<CellPlan::Run>& runs = plan.runs[band_];
+    if (features_.folded && maps_.size() < kFewSamples) {
+      Lookups all = lookups(runs.front());
+      all.pixel_count = runs.back().first_pixel + runs.back().pixels - runs.front().first_pixel;
+      return look_up(all, weights, scores);
+    }
+    for (const CellPlan::Run& run : runs) {
+      const Lookups some = lookups(run);
       if (features_.folded) {
-        tables = weights + (run.first_cell - plan.band_cells[band_]) * table_size();
-      } else {
-        tables_.resize(std::max<std::size_t>(tables_.size(), run.cells * table_size()));
-        fold_cells(plan, run.first_cell, run.cells, panels_, weights, tables_.data());
-        tables = tables_.data();
+        look_up(some, weights + some.first_bin * panels_.width, scores);
+        continue;
       }
-      panels_.kernels().score_codes[features_.codes.wide](lookups(run), tables, scores);
+      tables_.resize(std::max<std::size_t>(tables_.size(), run.cells * table_size()));
+      fold_cells(plan, run.first_cell, run.cells, panels_, weights, tables_.data());
+      look_up(some, tables_.data(), scores);
     }
   }
 
@@ -143,7 +151,9 @@ class LookupReader : public RebuildingReader {
  private:
   Index table_size() const { return features_.plan.layout.bins * panels_.width; }
   Lookups lookups(const CellPlan::Run& run) const {
-    return {maps_.data(), Index(maps_.size()), &features_.plan.pixels[run.first_pixel], run.pixels};
+    const CellPlan& plan = features_.plan;
+    return {maps_.data(), Index(maps_.size()), &plan.pixels[run.first_pixel], run.pixels,
+            (run.first_cell - plan.band_cells[band_]) * plan.layout.bins};
   }
 
   std::vector<const void*> maps_;
@@ -178,7 +188,7 @@ CellPlan::CellPlan(const Layout& layout) : layout(layout) {
         for (Index y = band.rows.edges[i]; y < band.rows.edges[i + 1]; ++y) {
           for (Index x = columns.edges[j]; x < columns.edges[j + 1]; ++x) {
             pixels.push_back(
-                {std::int32_t(y * layout.width + x), std::int32_t(cell * layout.bins)});
+                {std::int32_t(y * layout.width + x), std::int32_t((first + cell) * layout.bins)});
           }
         }
       }

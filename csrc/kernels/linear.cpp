@@ -65,9 +65,18 @@ SF_INLINE void for_each_lookup(Lookups lookups, Held* panels, Table* tables, Vis
     }
     // Samples lie far apart, so the hardware cannot guess which codes come next.
     const void* const* next = lookups.maps + lesser(first + kGroup, lookups.samples - kGroup);
+    // A lone sample finds no table in the cache, so it asks for its rows well ahead.
+    const auto fetch_row = [&](Index p) {
+      const LookupPixel pixel = lookups.pixels[p];
+      prefetch(tables +
+               (pixel.first_bin - lookups.first_bin + maps[0][pixel.code_offset]) * kWidth);
+    };
+    constexpr Index kAhead = kGroup == 1 ? 192 : 0;
+    for (Index p = 0; p < lesser(kAhead, lookups.pixel_count); ++p) fetch_row(p);
     for (Index p = 0; p < lookups.pixel_count; ++p) {
+      if (kGroup == 1 && p + kAhead < lookups.pixel_count) fetch_row(p + kAhead);
       const Index offset = lookups.pixels[p].code_offset;
-      Table* table = tables + Index(lookups.pixels[p].first_bin) * kWidth;
+      Table* table = tables + (lookups.pixels[p].first_bin - lookups.first_bin) * kWidth;
       if constexpr (kGroup > 1)
         prefetch(static_cast<const Code*>(next[std::size_t(p) % kGroup]) + offset);
       SF_UNROLL

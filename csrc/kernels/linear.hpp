@@ -19,6 +19,7 @@ struct Lookups {
   Index samples;
   const LookupPixel* pixels;
   Index pixel_count;
+  Index first_bin;  // the one that the tables start at
 };
 
 struct SparseRow {

@@ -48,12 +48,15 @@ SF_INLINE void split_row(const T* from, Index count, float* __restrict red, floa
       });
 }
 
-bool in_range(const float* row, Index count) {
-  bool valid = true;
+// The largest magnitude's bits, which order as the magnitudes do, with NaN above infinity.
+SF_INLINE Ints widest(Ints so_far, const float* row, Index count) {
+  const auto magnitude = [](Floats values) {
+    return simd::bitwise_cast<std::int32_t>(values) & Ints(0x7fffffff);
+  };
   cover<kLanes>(
-      count, [&](Index x) { valid &= simd::all(simd::abs(load(row + x)) <= Floats(kMaxPixel)); },
-      [&](Index x) { valid &= row[x] >= -kMaxPixel && row[x] <= kMaxPixel; });
-  return valid;
+      count, [&](Index x) { so_far = simd::max(so_far, magnitude(load(row + x))); },
+      [&](Index x) { so_far = simd::max(so_far, magnitude(Floats(row[x]))); });
+  return so_far;
 }
 
 template <class T>
@@ -61,7 +64,7 @@ bool load_typed(const PixelView& view, float* planes, Index pitch, Index plane_s
   constexpr Index kSize = sizeof(T);
   const Index width = view.width, step = view.column_stride / kSize;
   const bool interleaved = view.channels == 3 && step == 3 && view.channel_stride == kSize;
-  bool valid = true;
+  Ints largest(0);
   for (Index y = 0; y < view.height; ++y) {
     const T* row = reinterpret_cast<const T*>(view.data + y * view.row_stride);
     float* to = planes + y * pitch;
@@ -74,10 +77,10 @@ bool load_typed(const PixelView& view, float* planes, Index pitch, Index plane_s
       } else if (!interleaved) {
         for (Index x = 0; x < width; ++x) to[x] = float(from[x * step]);
       }
-      if constexpr (std::is_floating_point_v<T>) valid &= in_range(to, width);
+      if constexpr (std::is_floating_point_v<T>) largest = widest(largest, to, width);
     }
   }
-  return valid;
+  return simd::all(largest <= simd::bitwise_cast<std::int32_t>(Floats(kMaxPixel)));
 }
 
 bool load_planes(const PixelView& view, float* planes, Index pitch, Index plane_stride) {

@@ -93,6 +93,9 @@ SF_INLINE void convert(const From* __restrict from, To* __restrict to) {
 #endif
   }
 #endif
+  if constexpr (kCount == kLanes && std::is_same_v<From, float> && std::is_same_v<To, float>) {
+    return store(to, load(from));
+  }
   SF_KEEP_LOOP
   for (Index i = 0; i < kCount; ++i) to[i] = To(from[i]);
 }

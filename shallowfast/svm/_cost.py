@@ -12,14 +12,15 @@ from shallowfast.svm._solver import BATCH_ROWS, Problem, Solution
 
 _FOLDS = 3
 # Multiples of the rule's C. The first wins a tie.
-_CANDIDATES = (1, 1 / 3, 3, 1 / 10, 10)
+_CANDIDATES = (1, 1 / 3, 3, 1 / 10, 1 / 30, 10)
 
 
 def rule_of_thumb(design: Design, sketch: Sketch, sample_weight: np.ndarray) -> float:
-    """Return a C that makes up for the part of the features that all samples share."""
+    """Return a C that is larger for few samples, and for features that all samples mostly share."""
     mean = np.average(sketch.factors[:, :-1], axis=0, weights=sample_weight)
     total = np.average(design.squared_norms, weights=sample_weight)
-    return float(1 / max(total - mean @ mean, 0.01))
+    scarcity = np.clip(20000 / sample_weight.sum(), 1, 30)
+    return float(scarcity / max(total - mean @ mean, 0.03))
 
 
 def cross_validate(

@@ -10,6 +10,8 @@ from shallowfast.svm._sources import Source, probe
 _GRAM_ROWS_A_PANEL = 1024
 _MOST_GRAM_ROWS = 4096
 _SMALL_WEIGHT_BYTES = 2**28
+# Of the memory that the weights and the solver leave free.
+_CODE_SHARE = 0.6
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Plan:
                 f"Training {classes:,} class(es) on {columns:,} features of {n_rows:,} samples",
                 "Use fewer filters in the last stage, larger blocks, or grid= or pyramid=.",
             )
-        budget = 0.8 * free if solves_gram else 0.6 * (free - weight_bytes - solver_bytes)
+        budget = 0.8 * free if solves_gram else _CODE_SHARE * (free - weight_bytes - solver_bytes)
         return cls(sources, probes, solves_gram, keeps_features, budget)
 
     def matrices(self, verbose: bool) -> list[Matrix]:
