@@ -24,6 +24,9 @@ def patch_moments(
     per_map: bool,
     threads: int,
 ) -> ndarray: ...
+def pool_maps(
+    planes: ndarray, width: int, levels: Sequence[object], takes_maximum: bool, threads: int
+) -> ndarray: ...
 
 class Layout:
     map_width: int

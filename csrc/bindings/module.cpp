@@ -5,6 +5,7 @@ namespace sf {
 void bind_filtering(py::module_& module);
 void bind_histograms(py::module_& module);
 void bind_linear(py::module_& module);
+void bind_pooling(py::module_& module);
 void bind_runtime(py::module_& module);
 
 }  // namespace sf
@@ -14,5 +15,6 @@ PYBIND11_MODULE(_core, module) {
   sf::bind_filtering(module);
   sf::bind_histograms(module);
   sf::bind_linear(module);
+  sf::bind_pooling(module);
   sf::bind_runtime(module);
 }

@@ -3,6 +3,7 @@
 from shallowfast.ops._filtering import correlate, hash_codes, separable_correlate
 from shallowfast.ops._histograms import block_histograms
 from shallowfast.ops._patches import Moments, extract_patches, patch_moments
+from shallowfast.ops._pooling import pyramid_pool
 
 __all__ = [
     "Moments",
@@ -11,5 +12,6 @@ __all__ = [
     "extract_patches",
     "hash_codes",
     "patch_moments",
+    "pyramid_pool",
     "separable_correlate",
 ]
