@@ -48,3 +48,22 @@ def check_pair(name: str, value: Any) -> tuple[int, int]:
     if len(pair) != 2 or not all(is_integer(entry) and 0 < entry < 2**31 for entry in pair):
         raise ValueError(f"{name} must be a positive integer or a pair of them, not {value!r}.")
     return int(pair[0]), int(pair[1])
+
+
+def check_filter_sizes(filter_size: Any, stages: int) -> list[tuple[int, int]]:
+    """Return each stage's ``(height, width)``."""
+    if not is_sequence(filter_size):
+        return [check_pair("filter_size", filter_size)] * stages
+    # A stage of size 1 is far more likely to be half of an (h, w) pair.
+    if len(filter_size) != stages or any(is_integer(size) and size == 1 for size in filter_size):
+        pair = (
+            tuple(filter_size)
+            if len(filter_size) == 2 and all(map(is_integer, filter_size))
+            else (3, 5)
+        )
+        raise ValueError(
+            f"filter_size={filter_size!r} must have one entry for each of the {stages} stage(s). "
+            f"For filters of {pair[0]}×{pair[1]} in every stage, write "
+            f"filter_size={(pair,) * stages}."
+        )
+    return [check_pair("Each entry of filter_size", size) for size in filter_size]

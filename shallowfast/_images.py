@@ -105,9 +105,7 @@ class Images:
     def require_finite(self) -> None:
         for _, pixels in self.batches(2**20):
             if pixels.dtype.kind == "f":
-                # The kernels know their limits, and word the error.
-                extremes = np.array([pixels.min(), pixels.max()])
-                _core.correlate(extremes.reshape(1, 1, 2, 1), [], False, 1)
+                check_pixel_values(np.array([pixels.min(), pixels.max()]))
 
     def require_size(self, size: tuple[int, int], what: str, mend: str) -> None:
         for height, width in self.sizes:
@@ -128,6 +126,11 @@ def check_images(X: Any, image_shape: Any = None) -> Images:
     if is_list and len(X) and np.ndim(next(iter(X))) >= 2:
         return _group_by_size([np.asarray(image) for image in X], image_shape)
     return Images.of(_check_batch(np.asarray(X), image_shape))
+
+
+def check_pixel_values(values: np.ndarray) -> None:
+    """Refuse pixels that the kernels would refuse, in their words."""
+    _core.correlate(values.reshape(1, 1, -1, 1), [], False, 1)
 
 
 def _group_by_size(images: list[np.ndarray], image_shape: Any) -> Images:

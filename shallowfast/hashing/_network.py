@@ -9,7 +9,7 @@ from scipy import sparse
 from sklearn.utils import check_random_state
 
 from shallowfast import _core
-from shallowfast._checks import check_choice, check_integer, check_pair, is_integer, is_sequence
+from shallowfast._checks import check_choice, check_filter_sizes, check_integer, is_sequence
 from shallowfast._images import Images
 from shallowfast._matrices import CodeMatrix, Matrix
 from shallowfast._network import ImageNetwork
@@ -150,7 +150,9 @@ class HashNetwork(ImageNetwork):
         check_choice("separable", self.separable, (False, True))
         remove_mean = check_choice("remove_mean", self.remove_mean, MEAN_REMOVALS)
         spaces: list[PatchSpace] = []
-        for count, size in zip(counts, _filter_sizes(self.filter_size, len(counts)), strict=True):
+        for count, size in zip(
+            counts, check_filter_sizes(self.filter_size, len(counts)), strict=True
+        ):
             space = PatchSpace((1 if spaces else channels, *size), remove_mean)
             patch = f"a {size[0]}×{size[1]} patch of {space.shape[0]} channel(s)"
             if math.prod(space.shape) > MAX_PATCH_VALUES:
@@ -253,24 +255,6 @@ class HashNetwork(ImageNetwork):
             return super()._matrix(images)
         codes = self._encode(images, padded=True, verbose=verbose)
         return CodeMatrix(codes, self.blocks_, self._bits, thread_count(self.n_jobs))
-
-
-def _filter_sizes(filter_size: Any, stages: int) -> list[tuple[int, int]]:
-    if not is_sequence(filter_size):
-        return [check_pair("filter_size", filter_size)] * stages
-    # A stage of size 1 is far more likely to be half of an (h, w) pair.
-    if len(filter_size) != stages or any(is_integer(size) and size == 1 for size in filter_size):
-        pair = (
-            tuple(filter_size)
-            if len(filter_size) == 2 and all(map(is_integer, filter_size))
-            else (3, 5)
-        )
-        raise ValueError(
-            f"filter_size={filter_size!r} must have one entry for each of the {stages} stage(s). "
-            f"For filters of {pair[0]}×{pair[1]} in every stage, write "
-            f"filter_size={(pair,) * stages}."
-        )
-    return [check_pair("Each entry of filter_size", size) for size in filter_size]
 
 
 def _standardise(filters: np.ndarray) -> np.ndarray:
