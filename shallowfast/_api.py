@@ -1,15 +1,36 @@
 """Every public name of the package."""
 
 from shallowfast import ops
+from shallowfast._presets import PRESETS, preset
 from shallowfast._runtime import instruction_set
-from shallowfast.hashing._unsupervised import DCTNet, PCANet, RandNet
+from shallowfast.hashing._ensemble import ClusteredPLSNetClassifier
+from shallowfast.hashing._flows import CCANet, DFSNet
+from shallowfast.hashing._supervised import DCCNet, LDANet, OSNet, PLSNet
+from shallowfast.hashing._unsupervised import CFRELM, DCTNet, PCANet, RandNet
+from shallowfast.matching._neighbours import NearestNeighborClassifier
+from shallowfast.matching._verification import pair_distances, verify_pairs
+from shallowfast.matching._whitening import WhitenedPCA
 from shallowfast.svm._classifier import ShallowClassifier
 
 __all__ = [
+    "CFRELM",
+    "PRESETS",
+    "CCANet",
+    "ClusteredPLSNetClassifier",
+    "DCCNet",
     "DCTNet",
+    "DFSNet",
+    "LDANet",
+    "NearestNeighborClassifier",
+    "OSNet",
     "PCANet",
+    "PLSNet",
     "RandNet",
     "ShallowClassifier",
+    "WhitenedPCA",
     "instruction_set",
     "ops",
+    "pair_distances",
+    "preset",
+    "verify_pairs",
 ]

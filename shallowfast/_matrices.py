@@ -86,6 +86,15 @@ class CompiledMatrix(Matrix):
     def squared_norms(self) -> np.ndarray:
         return self.features.squared_norms(self.threads)
 
+    def gram(self, other: Matrix) -> np.ndarray:
+        """Return ``self @ other.T``, by scoring with a panel of the other's rows as weights."""
+        columns, weights = [], aligned_zeros((1, self.n_columns, 16))
+        for rows in split(np.arange(other.n_rows), 16):
+            other.add(rows, np.eye(len(rows), 16), weights)
+            columns.append(self.score(np.arange(self.n_rows), weights)[:, : len(rows)])
+            weights.fill(0)
+        return np.hstack(columns)
+
 
 class StoredMatrix(CompiledMatrix):
     """A dense array or a SciPy sparse matrix, which is converted to float32 if need be."""
@@ -110,28 +119,43 @@ class StoredMatrix(CompiledMatrix):
         super().__init__(features, n_bytes, threads)
         self.values = values
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return StoredMatrix, (self.values, self.threads)
+
     def stored(self) -> "StoredMatrix":
         return self
+
+    def copy(self) -> "StoredMatrix":
+        """Return a matrix that does not share its entries with the caller's array."""
+        return StoredMatrix(self.values.copy(), self.threads)
 
     def stored_bytes(self) -> float:
         return self.n_bytes
 
-    def gram(self, other: "StoredMatrix") -> np.ndarray:
-        """Return ``self @ other.T`` in float64."""
+    def gram(self, other: Matrix, harmonic: bool = False) -> np.ndarray:
+        """With ``harmonic``, both must be sparse and positive, and a product is ab / (a + b)."""
+        other = other.stored()
         a, b = self.features, other.features
         if isinstance(a, _core.SparseFeatures) and isinstance(b, _core.SparseFeatures):
-            return a.gram(b, self.threads)
-        return np.asarray(self.values @ other.values.T, np.float64)
+            return a.gram(b, harmonic, other.threads)
+        gram = np.zeros((self.n_rows, other.n_rows))
+        for start in range(0, self.n_columns, 2048):
+            own = self.values[:, start : start + 2048].astype(np.float64)
+            gram += own @ (own if other is self else other.values[:, start : start + 2048]).T
+        return gram
 
 
 class CodeMatrix(CompiledMatrix):
     """The block histograms of codes."""
 
     def __init__(self, codes: np.ndarray, blocks: Blocks, bits: int, threads: int) -> None:
-        self.codes = codes
+        self.codes, self.blocks, self.bits = codes, blocks, bits
         self.layout = blocks.layout(codes.shape[2], codes.shape[3], bits)
         self.plan = blocks.cell_plan(codes.shape[2], codes.shape[3], bits)
         super().__init__(_core.CodeFeatures(self.plan, codes, False), codes.nbytes, threads)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CodeMatrix, (self.codes, self.blocks, self.bits, self.threads)
 
     def stored(self) -> StoredMatrix:
         return StoredMatrix(histogram_matrix(self.codes, self.layout, self.threads), self.threads)

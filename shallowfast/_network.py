@@ -61,7 +61,7 @@ class ImageNetwork(TransformerMixin, BaseEstimator, ABC):
         images = self._read_images(X, reset=True)
         unlabeled = None
         if X_unlabeled is not None and len(X_unlabeled):
-            unlabeled = check_images(X_unlabeled, self.image_shape)
+            unlabeled = check_images(self._as_samples(X_unlabeled), self.image_shape)
             if unlabeled.channels != images.channels:
                 raise ValueError(
                     f"X_unlabeled has {unlabeled.channels} channel(s), but X has "
@@ -71,15 +71,23 @@ class ImageNetwork(TransformerMixin, BaseEstimator, ABC):
         images.require_finite()
         with serial_blas():
             self._fit(images, y, unlabeled)
+        self._remember(images)
+        return self
+
+    def _remember(self, images: Images) -> None:
         self.image_size_ = next(iter(images.sizes)) if len(images.sizes) == 1 else None
         self.n_channels_ = images.channels
-        return self
 
     def transform(self, X: Any) -> Any:
         """Return float32 features, one row an image."""
         return self._transform(self._check_images(X))
 
+    def _as_samples(self, X: Any) -> Any:
+        """Return the input with one sample a row, if the network also takes it in another form."""
+        return X
+
     def _read_images(self, X: Any, reset: bool) -> Images:
+        X = self._as_samples(X)
         if self.image_shape is not None and not isinstance(X, Images) and _is_flat(X):
             X = validate_data(self, X, reset=reset, ensure_all_finite=False)
         images = check_images(X, self.image_shape)

@@ -7,14 +7,14 @@ from typing import Any, TypeVar
 T = TypeVar("T", bound=type)
 
 
-def parameters(**defaults: Any) -> Callable[[T], T]:
-    """Give a class its base's constructor, with these keywords added or their defaults changed.
+def parameters(like: type | None = None, /, **defaults: Any) -> Callable[[T], T]:
+    """Give a class the constructor of its base (or of ``like``), with keywords added or changed.
 
     scikit-learn reads an estimator's parameters from the signature of ``__init__``.
     """
 
     def decorate(cls: T) -> T:
-        known = dict(inspect.signature(inspect.getattr_static(cls, "__init__")).parameters)
+        known = dict(inspect.signature(inspect.getattr_static(like or cls, "__init__")).parameters)
         for name, default in defaults.items():
             added = inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY)
             known[name] = known.get(name, added).replace(default=default)

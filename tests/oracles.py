@@ -46,6 +46,12 @@ def differing_bits(codes, expected, bits):
     return np.bitwise_count(codes ^ expected).sum() / (codes.size * bits)
 
 
+def assert_same_up_to_sign(filters, expected, atol=1e-5):
+    filters = filters.reshape(len(filters), -1)
+    signs = np.sign(np.sum(filters * expected, axis=1, keepdims=True))
+    np.testing.assert_allclose(filters * signs, expected, atol=atol)
+
+
 def spans(length, block, overlap, cells):
     if block is None:
         return [(i * length // cells, (i + 1) * length // cells) for i in range(cells)]
@@ -87,14 +93,14 @@ def histograms(codes, bits, block_size=None, block_overlap=0.5, grid=None, pyram
     return counts.reshape(n, -1)
 
 
-def textures(n, shape=(16, 16), classes=3, seed=0):
+def textures(n, shape=(16, 16), classes=3, seed=0, shift=7):
     """Smooth noise with stripes whose direction tells the class, as uint8."""
     rng = np.random.default_rng(seed)
     y = np.arange(n) % classes
     rows, columns = np.indices(shape[:2])
     angles = np.pi * y[:, None, None] / classes
     stripes = np.sin(
-        rows * np.cos(angles) + columns * np.sin(angles) + rng.uniform(0, 7, (n, 1, 1))
+        rows * np.cos(angles) + columns * np.sin(angles) + rng.uniform(0, shift, (n, 1, 1))
     )
     noise = gaussian_filter(rng.normal(size=(n, *shape)), 0.7, axes=(1, 2))
     stripes = stripes if len(shape) == 2 else stripes[..., None]

@@ -11,9 +11,9 @@ from sklearn.svm import LinearSVC
 import oracles
 import shallowfast as sf
 from shallowfast import _runtime
+from shallowfast._linear import GramModel
 from shallowfast._matrices import RecomputedMatrix
 from shallowfast.svm import _plan, _sketch, _solver
-from shallowfast.svm._models import GramModel
 
 X, y = oracles.textures(240, (12, 12))
 NET = sf.PCANet((3, 5), 3, 6)
@@ -155,8 +155,8 @@ def test_images_of_different_sizes(form):
 
 
 def test_cross_validation_lowers_the_cost_for_noisy_labels(rng):
-    features = rng.normal(size=(400, 300))
-    labels = features[:, :100].sum(axis=1) + 10 * rng.normal(size=400) > 0
+    features = rng.normal(size=(1000, 400))
+    labels = features[:, :100].sum(axis=1) + 8 * rng.normal(size=1000) > 0
     auto, cv = (sf.ShallowClassifier(C=C).fit(features, labels) for C in ("auto", "cv"))
     assert cv.C_ < auto.C_
 
@@ -165,13 +165,13 @@ def test_codes_past_the_budget_are_recomputed(monkeypatch):
     monkeypatch.setattr(_plan, "_MOST_GRAM_ROWS", 0)
     expected = sf.ShallowClassifier(NET, tol=1e-6).fit(X, y).decision_function(X)
     made = []
-    monkeypatch.setattr(_plan, "available_memory", lambda: 10**6)
-    monkeypatch.setattr(_plan, "_CODE_SHARE", 0.1)
     monkeypatch.setattr(
         _plan, "RecomputedMatrix", lambda *a: made.append(RecomputedMatrix(*a)) or made[-1]
     )
     assert_allclose(
-        sf.ShallowClassifier(NET, tol=1e-6).fit(X, y).decision_function(X), expected, atol=5e-3
+        sf.ShallowClassifier(NET, tol=1e-6, cache_size=5e-5).fit(X, y).decision_function(X),
+        expected,
+        atol=5e-3,
     )
     assert made[0].batch_size < len(X)
 

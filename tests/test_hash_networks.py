@@ -6,16 +6,11 @@ from sklearn.exceptions import NotFittedError
 
 import oracles
 import shallowfast as sf
+from oracles import assert_same_up_to_sign
 from shallowfast import _runtime
 
 UNSUPERVISED = [sf.PCANet, sf.RandNet, sf.DCTNet]
 X, _ = oracles.textures(12, (20, 23, 3))
-
-
-def assert_same_up_to_sign(filters, expected, atol=1e-5):
-    filters = filters.reshape(len(filters), -1)
-    signs = np.sign(np.sum(filters * expected, axis=1, keepdims=True))
-    assert_allclose(filters * signs, expected, atol=atol)
 
 
 @pytest.mark.parametrize(

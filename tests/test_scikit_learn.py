@@ -19,6 +19,18 @@ SIGNALS = {
     "remove_mean": None,
     "image_shape": (1, -1),
 }
+NETWORKS = [
+    sf.PCANet,
+    sf.RandNet,
+    sf.DCTNet,
+    sf.PLSNet,
+    sf.LDANet,
+    sf.OSNet,
+    sf.DCCNet,
+    sf.DFSNet,
+    sf.CCANet,
+    sf.CFRELM,
+]
 X, y = oracles.textures(60, (12, 12))
 
 
@@ -40,9 +52,15 @@ def test_whole_weights_are_repeats(rng):
     assert_allclose(weighted.coef_, repeated.coef_, atol=1e-4)
 
 
+# With patches of one value, all subspaces coincide.
+@pytest.mark.filterwarnings("ignore:Stage 1 of DCCNet")
 @parametrize_with_checks(
     [
-        *(network(**SIGNALS) for network in (sf.PCANet, sf.RandNet, sf.DCTNet)),
+        *(network(**SIGNALS) for network in NETWORKS),
+        sf.ClusteredPLSNetClassifier(**SIGNALS, n_clusters=1),
+        sf.WhitenedPCA(),
+        sf.NearestNeighborClassifier(),
+        sf.NearestNeighborClassifier(metric="chi2"),
         sf.ShallowClassifier(),
     ],
     expected_failed_checks=inapplicable_checks,

@@ -53,6 +53,12 @@ void encode_images(const py::array& array, const Filters& filters, bool separabl
   with_team(threads, [&](const Team& team) { encode(team, network, images, codes); });
 }
 
+void pool_in_place(const py::array& array, Index size, int threads) {
+  const CodeArray codes = code_array(array);
+  require(array.writeable(), "the codes must be writeable");
+  with_team(threads, [&](const Team& team) { pool_codes(team, codes, size); });
+}
+
 Output<float> patches_of(const py::array& array, Index height, Index width, Index row_stride,
                          Index column_stride, int threads) {
   const ImageBatch images = image_batch(array);
@@ -90,6 +96,7 @@ Output<double> moments_of(const py::array& array, const Filters& filters, bool s
 void bind_filtering(py::module_& module) {
   module.def("correlate", correlate_images);
   module.def("encode", encode_images);
+  module.def("pool_codes", pool_in_place);
   module.def("extract_patches", patches_of);
   module.def("patch_moments", moments_of);
 }

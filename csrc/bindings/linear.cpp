@@ -85,11 +85,12 @@ std::unique_ptr<SparseFeatures> sparse_features(const Output<std::int64_t>& star
   });
 }
 
-Output<double> gram_of(const SparseFeatures& a, const SparseFeatures& b, int threads) {
+Output<double> gram_of(const SparseFeatures& a, const SparseFeatures& b, bool harmonic,
+                       int threads) {
   require(a.columns() == b.columns(), "both matrices must have the same columns");
   Output<double> gram({a.samples, b.samples});
   double* data = gram.mutable_data();
-  with_team(threads, [&](const Team& team) { gram_matrix(team, a, b, data); });
+  with_team(threads, [&](const Team& team) { gram_matrix(team, a, b, harmonic, data); });
   return gram;
 }
 

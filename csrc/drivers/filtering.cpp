@@ -66,6 +66,26 @@ void encode(const Team& team, const Network& network, const ImageBatch& images,
   });
 }
 
+void pool_codes(const Team& team, const CodeArray& codes, Index size) {
+  const Index item = codes.item_size(), row = codes.width * item, bytes = codes.height * row;
+  // A map is shifted as a whole, and this mask keeps a row's start out of the row before.
+  std::vector<unsigned char> inside(bytes, 0xff);
+  for (Index end = row; end <= bytes; end += row) std::fill_n(&inside[end - item], item, 0);
+  const auto widen = [bytes, mask = inside.data()](unsigned char* map, Index shift, bool masked) {
+    for (Index i = 0; i < bytes - shift; ++i) map[i] |= map[i + shift] & (masked ? mask[i] : 0xff);
+  };
+  const Index maps = codes.count * codes.maps, maps_a_task = divide_up(1 << 16, bytes);
+  team.for_each(divide_up(maps, maps_a_task), 0.2 * maps * bytes * (size - 1), [&](Index task) {
+    for (Index i = task * maps_a_task; i < std::min(maps, (task + 1) * maps_a_task); ++i) {
+      auto* map = reinterpret_cast<unsigned char*>(codes.map(i / codes.maps, i % codes.maps));
+      for (Index step = 1; step < size; ++step) {
+        item == 1 ? widen(map, 1, true) : widen(map, 2, true);
+        widen(map, row, false);
+      }
+    }
+  });
+}
+
 void extract_patches(const Team& team, const ImageBatch& images, Rect patch, float* patches) {
   const auto gather = kernels<PixelKernels>().gather_patches;
   const Index width = images.width(), channels = images.channels();

@@ -95,10 +95,12 @@ std::unique_ptr<SlabReader> SparseFeatures::reader() const {
 }
 
 // A panel of B's rows is spread out as if it were the weights of a model, and A is scored with it.
-void gram_matrix(const Team& team, const SparseFeatures& a, const SparseFeatures& b, double* gram) {
+void gram_matrix(const Team& team, const SparseFeatures& a, const SparseFeatures& b, bool harmonic,
+                 double* gram) {
   constexpr Index kWidth = 16;
   const Panels panels{divide_up(b.samples, kWidth), kWidth};
-  const PanelKernels& kernels = panels.kernels();
+  const auto score =
+      harmonic ? kernels<LinearKernels>().score_harmonic : panels.kernels().score_sparse;
   const bool symmetric = &a == &b;
   const Index part = std::max<Index>(Index(2e8 / a.cycles_a_row), 1),
               parts = divide_up(a.samples, part);
@@ -122,7 +124,7 @@ void gram_matrix(const Team& team, const SparseFeatures& a, const SparseFeatures
         fill_table(1);
         for (Index sample = begin; sample < end; ++sample) {
           float sums[kWidth] = {};
-          kernels.score_sparse(a.piece(sample, slab), table.data(), sums);
+          score(a.piece(sample, slab), table.data(), sums);
           for (Index lane = 0; lane < kWidth; ++lane)
             totals[(sample - begin) * kWidth + lane] += sums[lane];
         }

@@ -35,7 +35,9 @@ class SparseFeatures : public Features {
   std::vector<std::int32_t> cuts_;  // where each slab starts in each row
 };
 
-// Writes A B' as [a.samples][b.samples]. Both have the same columns.
-void gram_matrix(const Team& team, const SparseFeatures& a, const SparseFeatures& b, double* gram);
+// Writes A B' as [a.samples][b.samples]. Both have the same columns. If `harmonic`, the entries are
+// positive and the product of two is ab / (a + b).
+void gram_matrix(const Team& team, const SparseFeatures& a, const SparseFeatures& b, bool harmonic,
+                 double* gram);
 
 }  // namespace sf

@@ -170,8 +170,87 @@ Index count_in_runs(const CountPlan& shared_plan, const void* codes, void* scrat
   return writer.finish();
 }
 
+// A set of 8-bit codes.
+struct CodeSet {
+  using Part = simd::make_sized_batch_t<std::uint32_t, lesser<Index>(kLanes, 8)>;
+  static constexpr int kParts = 8 / Part::size;
+
+  SF_INLINE void include(const std::uint32_t* bits) {
+    SF_UNROLL
+    for (int i = 0; i < kParts; ++i) parts[i] |= Part::load_unaligned(bits + i * Part::size);
+  }
+  SF_INLINE void write(std::uint32_t* bits) const {
+    SF_UNROLL
+    for (int i = 0; i < kParts; ++i) parts[i].store_unaligned(bits + i * Part::size);
+  }
+
+  Part parts[kParts] = {};
+};
+
+struct SingleCodes {
+  constexpr SingleCodes() : of() {
+    for (int code = 0; code < 256; ++code) of[code][code / 32] = 1u << code % 32;
+  }
+  alignas(64) std::uint32_t of[256][8];
+};
+constexpr SingleCodes kSingleCodes;
+
+// The number of entries needs only which codes occur, and sets of them stay in a register.
+Index count_distinct(const CountPlan& shared_plan, const std::uint8_t* codes, std::uint32_t* sets) {
+  const CountPlan plan = shared_plan;
+  const AxisView &rows = plan.rows, &columns = plan.columns;
+  const auto cell = [&](Index row, Index column) {
+    return sets + ((row & (plan.ring - 1)) * columns.edge_count + column) * 8;
+  };
+  Index total = 0;
+  for (Index row = 0, block_row = 0; row + 1 < rows.edge_count; ++row) {
+    const Index top = rows.edges[row], bottom = rows.edges[row + 1];
+    for (Index column = 0; column + 1 < columns.edge_count; ++column) {
+      const Index left = columns.edges[column], right = columns.edges[column + 1];
+      CodeSet set;
+      Index y = top;
+      for (; y + 4 <= bottom; y += 4) {
+        const std::uint8_t* pixel = codes + y * plan.pitch;
+        for (Index x = left; x < right; ++x) {
+          SF_UNROLL
+          for (int k = 0; k < 4; ++k) set.include(kSingleCodes.of[pixel[k * plan.pitch + x]]);
+        }
+      }
+      for (; y < bottom; ++y) {
+        for (Index x = left; x < right; ++x)
+          set.include(kSingleCodes.of[codes[y * plan.pitch + x]]);
+      }
+      set.write(cell(row, column));
+    }
+    if (rows.last_edge[block_row] != row + 1) continue;
+    // The block row's first row of cells takes in the others. No later block needs it.
+    const Index first = rows.first_edge[block_row++];
+    for (Index other = first + 1; other <= row; ++other) {
+      for (Index at = 0; at < (columns.edge_count - 1) * 8; ++at)
+        cell(first, 0)[at] |= cell(other, 0)[at];
+    }
+    for (Index block = 0; block < columns.blocks; ++block) {
+      CodeSet set;
+      for (Index j = columns.first_edge[block]; j < columns.last_edge[block]; ++j)
+        set.include(cell(first, j));
+      std::uint32_t bits[8];
+      std::uint64_t words[4];
+      set.write(bits);
+      std::memcpy(words, bits, sizeof(words));
+      for (const std::uint64_t word : words) total += count_bits(word);
+    }
+  }
+  return total;
+}
+
 template <class Code, class Counter>
 Index count_blocks(const CountPlan& plan, const void* codes, void* scratch, SparseOutput output) {
+  // Unlike counts, sets do not subtract, so they suit blocks of few cells only.
+  if (sizeof(Code) == 1 && !output.columns && !plan.levels && plan.ring <= 4 &&
+      plan.columns.last_edge[0] <= 4) {
+    return count_distinct(plan, static_cast<const std::uint8_t*>(codes),
+                          static_cast<std::uint32_t*>(scratch));
+  }
   return plan.bins >= 4 * Index(Vector<Counter>::size)
              ? count_in_runs<Code, Counter, 4>(plan, codes, scratch, output)
              : count_in_runs<Code, Counter, 1>(plan, codes, scratch, output);

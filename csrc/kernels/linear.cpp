@@ -264,6 +264,17 @@ void sweep(const BoxProblem& shared_problem, const std::int32_t* order, float* d
   total.write(decrease);
 }
 
+void score_harmonic(SparseRow row, const float* weights, float* scores) {
+  using P = Panel<16>;
+  P sum = P::at(scores);
+  for (Index i = 0; i < row.size; ++i) {
+    const P other = P::at(weights + (row.columns[i] - row.first_column) * 16);
+    const P::Part value(row.values[i]);
+    sum = sum + P::from([&](int k) { return value * (other.parts[k] / (value + other.parts[k])); });
+  }
+  sum.write(scores);
+}
+
 double sum_of_squares(const float* values, Index count) {
   constexpr Index kStep = Doubles::size;
   Doubles sums[2] = {Doubles(0.0), Doubles(0.0)};
@@ -294,6 +305,6 @@ constexpr PanelKernels kPanelKernels{
 }  // namespace
 
 SF_DEFINE_KERNELS(LinearKernels, {kPanelKernels<4>, kPanelKernels<8>, kPanelKernels<16>},
-                  sum_of_squares)
+                  score_harmonic, sum_of_squares)
 
 }  // namespace sf

@@ -171,6 +171,14 @@ SF_INLINE Index store_where(Ints keys, Ints values, void* to) {
 #endif
 }
 
+SF_INLINE Index count_bits(std::uint64_t word) {
+#if defined(__GNUC__)
+  return __builtin_popcountll(word);
+#else
+  return simd::detail::popcount(word);
+#endif
+}
+
 SF_INLINE void prefetch([[maybe_unused]] const void* address) {
 #if defined(__GNUC__)
   __builtin_prefetch(address);

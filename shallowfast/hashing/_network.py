@@ -1,22 +1,23 @@
 """The hash network: stages of filters, a sign hash and block histograms. Learners plug into it."""
 
 import math
-import warnings
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils import check_random_state
+from sklearn.utils import Tags, check_random_state
 
 from shallowfast import _core
 from shallowfast._checks import check_choice, check_filter_sizes, check_integer, is_sequence
 from shallowfast._images import Images
+from shallowfast._labels import check_labels
 from shallowfast._matrices import CodeMatrix, Matrix
 from shallowfast._network import ImageNetwork
 from shallowfast._progress import progress
 from shallowfast._runtime import thread_count
-from shallowfast.hashing._learners import Directions
-from shallowfast.hashing._separable import separable_filters
+from shallowfast.hashing._banks import Learned, make_banks, stacked_filters
 from shallowfast.hashing._stage import MEAN_REMOVALS, PatchSpace, Stage
 from shallowfast.ops._filtering import allocate, code_dtype
 from shallowfast.ops._histograms import Blocks, histogram_matrix, require_histogram_memory
@@ -59,6 +60,7 @@ class HashNetwork(ImageNetwork):
     """The base of all hash networks. A subclass writes `_learn`."""
 
     filters_: list[np.ndarray]
+    _is_supervised = False
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -96,48 +98,33 @@ class HashNetwork(ImageNetwork):
         self.n_jobs = n_jobs
         self.verbose = verbose
 
-    def _learn(self, stage: Stage) -> Directions | list[Directions]:
+    def _learn(self, stage: Stage) -> Learned:
         """Return the directions for one bank, or a list with those of each map's bank."""
         raise NotImplementedError
 
     def _fit(self, images: Images, y: Any, unlabeled: Images | None) -> None:
-        counts, spaces = self._check_stages(images.channels)
-        self.blocks_ = self._check_blocks(images)
-        self.n_filters_ = counts
-        threads = thread_count(self.n_jobs)
-        rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
-        if unlabeled is not None:
-            images = images + unlabeled
-        stages: list[np.ndarray] = []
-        with progress("Learning filters", len(counts), self.verbose) as advance:
-            for count, space in zip(counts, spaces, strict=True):
-                stage = Stage(count, space, images, stages, bool(self.separable), threads, rng)
-                stages = [*stages, self._make_banks(stage).astype(np.float32)]
-                advance(1)
-        self.filters_ = [banks.reshape(-1, *banks.shape[2:]) for banks in stages]
+        labels = None
+        if self._is_supervised:
+            labels = check_labels(y, len(images), type(self).__name__)[1]
+        first = self._first_stage(images, labels)
+        if unlabeled is not None and not self._is_supervised:
+            first = replace(first, images=images + unlabeled)
+        self.filters_ = self._learn_filters(first, self._learn)
 
-    def _make_banks(self, stage: Stage) -> np.ndarray:
-        """Return a stage's ``(banks, filters, channels, h, w)``, of unit norm and fixed sign."""
-        learned = self._learn(stage)
-        learned = learned if isinstance(learned, list) else [learned]
-        space, count = stage.space, stage.n_filters
-        banks = np.zeros((len(learned), count, math.prod(space.shape)))
-        fewest = count
-        for bank, directions in zip(banks, learned, strict=True):
-            if self.separable:
-                filters = separable_filters(directions, space, count).reshape(-1, bank.shape[1])
-            else:
-                filters = directions.vectors[:count] @ space.basis
-            bank[: len(filters)] = _standardise(filters)
-            fewest = min(fewest, len(filters))
-        if fewest < count:
-            warnings.warn(
-                f"Stage {len(stage.earlier) + 1} of {type(self).__name__} asks for {count} "
-                f"filters, but the rank of its patches allows {fewest}. The others are zero. Use "
-                "fewer filters, or more varied images.",
-                stacklevel=4,
-            )
-        return banks.reshape(len(banks), count, *space.shape)
+    def _first_stage(self, images: Images, labels: np.ndarray | None) -> Stage:
+        """Check the parameters against the images, and keep what they say about the codes."""
+        self.n_filters_, spaces = self._check_stages(images.channels)
+        self.blocks_ = self._check_blocks(images)
+        rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
+        threads = thread_count(self.n_jobs)
+        return Stage(self.n_filters_, spaces, images, labels, bool(self.separable), threads, rng)
+
+    def _learn_filters(self, stage: Stage, learn: Callable[[Stage], Learned]) -> list[np.ndarray]:
+        with progress("Learning filters", len(stage.counts), self.verbose) as advance:
+            while not stage.is_past_the_last:
+                stage = stage.followed_by(make_banks(learn(stage), stage, type(self).__name__))
+                advance(1)
+        return stacked_filters(stage)
 
     def _check_stages(self, channels: int) -> tuple[tuple[int, ...], list[PatchSpace]]:
         given = (
@@ -194,9 +181,14 @@ class HashNetwork(ImageNetwork):
         return math.prod(self.n_filters_[:-1])
 
     def _encode_into(self, pixels: np.ndarray, codes: np.ndarray, threads: int) -> None:
+        self._encode_flow(self.filters_, pixels, codes, threads)
+
+    def _encode_flow(
+        self, filters: list[np.ndarray], pixels: np.ndarray, codes: np.ndarray, threads: int
+    ) -> None:
         stages = [
-            np.reshape(filters, (-1, count, *np.shape(filters)[1:]))
-            for filters, count in zip(self.filters_, self.n_filters_, strict=True)
+            np.reshape(stacked, (-1, count, *np.shape(stacked)[1:]))
+            for stacked, count in zip(filters, self.n_filters_, strict=True)
         ]
         _core.encode(pixels, stages, bool(self.separable), codes, threads)
 
@@ -256,10 +248,7 @@ class HashNetwork(ImageNetwork):
         codes = self._encode(images, padded=True, verbose=verbose)
         return CodeMatrix(codes, self.blocks_, self._bits, thread_count(self.n_jobs))
 
-
-def _standardise(filters: np.ndarray) -> np.ndarray:
-    """Scale each row to unit norm, with the first of its largest entries positive."""
-    magnitudes = np.abs(filters)
-    peaks = np.argmax(magnitudes >= (1 - 1e-4) * magnitudes.max(axis=1, keepdims=True), axis=1)
-    signs = np.sign(filters[np.arange(len(filters)), peaks])
-    return filters * (signs / np.linalg.norm(filters, axis=1))[:, None]
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = self._is_supervised
+        return tags

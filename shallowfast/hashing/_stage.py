@@ -2,13 +2,15 @@
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy import linalg
 
+from shallowfast import _core
 from shallowfast._images import Images
+from shallowfast._sampling import sample_patches
 from shallowfast.ops._patches import Moments, sum_patches
 
 MEAN_REMOVALS = ("channel", "patch", None)
@@ -19,6 +21,11 @@ _ROUNDING = 1e-13
 @dataclass(frozen=True)
 class PatchMoments(Moments):
     noise: np.ndarray  # an eigenvalue of `second` that is no larger belongs to the null space
+
+    @classmethod
+    def of(cls, moments: Moments, basis: np.ndarray) -> "PatchMoments":
+        noise = _ROUNDING * np.trace(moments.second, axis1=-2, axis2=-1)
+        return cls(moments.count, moments.sum @ basis.T, basis @ moments.second @ basis.T, noise)
 
     def __add__(self, other: Any) -> "PatchMoments":
         return PatchMoments(**vars(super().__add__(other)), noise=self.noise + other.noise)
@@ -53,30 +60,79 @@ class PatchSpace:
 
     def project(self, moments: Moments) -> PatchMoments:
         """Return the moments of the patches' coordinates in the basis."""
-        basis = self.basis
-        noise = _ROUNDING * np.trace(moments.second, axis1=-2, axis2=-1)
-        second = basis @ moments.second @ basis.T
-        return PatchMoments(moments.count, moments.sum @ basis.T, second, noise)
+        return PatchMoments.of(moments, self.basis)
 
 
 @dataclass(frozen=True)
 class Stage:
     """One stage of a network being fitted. Its patches are in the coordinates of ``space``."""
 
-    n_filters: int
-    space: PatchSpace
+    counts: tuple[int, ...]  # of the filters of every stage
+    spaces: list[PatchSpace]
     images: Images
-    earlier: list[np.ndarray]  # the banks of the stages before it
+    labels: np.ndarray | None  # each image's class, counted from 0
     separable: bool
     threads: int
     rng: np.random.Generator
+    earlier: tuple[np.ndarray, ...] = ()  # the banks of the stages before this one
+
+    @property
+    def n_filters(self) -> int:
+        return self.counts[len(self.earlier)]
+
+    @property
+    def space(self) -> PatchSpace:
+        return self.spaces[len(self.earlier)]
+
+    @property
+    def n_maps(self) -> int:
+        """The number of maps that enter the stage."""
+        return math.prod(self.counts[: len(self.earlier)])
+
+    @property
+    def is_past_the_last(self) -> bool:
+        return len(self.earlier) == len(self.counts)
+
+    def followed_by(self, banks: np.ndarray) -> "Stage":
+        """Return the next stage, given this one's filters."""
+        return replace(self, earlier=(*self.earlier, banks.astype(np.float32)))
+
+    def classes(self) -> list[np.ndarray]:
+        """Return the rows of each class's images."""
+        assert self.labels is not None
+        order = np.argsort(self.labels, kind="stable")
+        return np.split(order, np.cumsum(np.bincount(self.labels))[:-1])
 
     def moments(self, rows: np.ndarray | None = None, per_map: bool = False) -> PatchMoments:
         """Return the moments of all patches that enter the stage, or of some images' patches."""
         size = self.space.shape[1:]
         self.images.require_size(size, "a filter", "a smaller filter_size")
+        earlier = list(self.earlier)
         return self.space.project(
-            sum_patches(
-                self.images, rows, self.earlier, self.separable, size, per_map, self.threads
-            )
+            sum_patches(self.images, rows, earlier, self.separable, size, per_map, self.threads)
         )
+
+    def maps(self, pixels: np.ndarray) -> np.ndarray:
+        """Return what enters the stage, as ``(n, maps, H, W, channels)``."""
+        if not self.earlier:
+            return pixels[:, None]
+        return _core.correlate(pixels, self.earlier, self.separable, self.threads)[..., None]
+
+    def sample(self, count: int, rows: np.ndarray | None = None) -> np.ndarray:
+        """Return float32 ``(maps, count, dimensions)``: each map's patches at random places."""
+        size = np.array(self.space.shape[1:])
+        self.images.require_size(tuple(size), "a filter", "a smaller filter_size")
+        # A window takes in all pixels that the earlier stages read, as far as the images allow.
+        earlier = np.reshape([banks.shape[3:] for banks in self.earlier], (-1, 2)).astype(int)
+        reach = (earlier - 1).sum(axis=0)
+        margin = np.minimum(reach, np.min(list(self.images.sizes), axis=0) - size)
+        top, left = ((earlier - 1) // 2).sum(axis=0) * margin // np.maximum(reach, 1)
+        windows = sample_patches(self.images, tuple(size + margin), count, self.rng, rows)
+        basis = self.space.basis.T.astype(np.float32)
+        parts = []
+        for batch in np.array_split(windows, windows.size * self.n_maps // 2**22 + 1):
+            patches = self.maps(batch)[:, :, top : top + size[0], left : left + size[1]]
+            parts.append(
+                patches.transpose(1, 0, 4, 2, 3).reshape(self.n_maps, -1, len(basis)) @ basis
+            )
+        return np.concatenate(parts, axis=1)

@@ -7,20 +7,26 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_random_state
-from sklearn.utils.validation import validate_data
 
 from shallowfast._checks import check_choice, check_integer, check_number
 from shallowfast._labels import check_class_weight, check_labels, check_sample_weight
+from shallowfast._linear import GramModel, WeightModel
 from shallowfast._network import forget_fit, require_fitted
 from shallowfast._progress import progress
 from shallowfast._runtime import serial_blas, thread_count
+from shallowfast._sources import (
+    apply_in_batches,
+    check_samples,
+    count_samples,
+    fit_network,
+    make_source,
+    take_samples,
+)
 from shallowfast.svm._cost import best_classes, cross_validate, rule_of_thumb
 from shallowfast.svm._design import Design
-from shallowfast.svm._models import GramModel, WeightModel
 from shallowfast.svm._plan import Plan
 from shallowfast.svm._sketch import Sketch
 from shallowfast.svm._solver import Problem, Solution, Solver
-from shallowfast.svm._sources import batches, count_samples, fit_network, make_source, take_samples
 
 _VALIDATION_TOL = 0.02
 
@@ -46,6 +52,9 @@ class ShallowClassifier(ClassifierMixin, BaseEstimator):
         Stop when each class's duality gap is at most this share of its objective.
     max_iter : int, default=1000
         The most passes over the data. Stopping here warns.
+    cache_size : float, default=4
+        The most gigabytes of codes or features to keep while training, memory allowing. Beyond
+        that they are computed again for each batch, which takes two to four times as long.
     random_state : int, RandomState or None, default=0
         Seeds the order of the samples.
     n_jobs : int, optional
@@ -78,6 +87,7 @@ class ShallowClassifier(ClassifierMixin, BaseEstimator):
         class_weight: Any = None,
         tol: float = 0.01,
         max_iter: int = 1000,
+        cache_size: float = 4.0,
         random_state: Any = 0,
         n_jobs: int | None = None,
         verbose: bool = False,
@@ -88,6 +98,7 @@ class ShallowClassifier(ClassifierMixin, BaseEstimator):
         self.class_weight = class_weight
         self.tol = tol
         self.max_iter = max_iter
+        self.cache_size = cache_size
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.verbose = verbose
@@ -108,7 +119,7 @@ class ShallowClassifier(ClassifierMixin, BaseEstimator):
         """
         networks = self._check_parameters()
         forget_fit(self)
-        X = self._check_samples(X, reset=True)
+        X = check_samples(self, X, reset=True)
         classes, labels = check_labels(y, count_samples(X), type(self).__name__)
         weights = check_sample_weight(sample_weight, len(labels))
         if not weights.all():
@@ -117,16 +128,12 @@ class ShallowClassifier(ClassifierMixin, BaseEstimator):
             classes, labels = check_labels(classes[labels[kept]], len(kept), type(self).__name__)
         class_weights = check_class_weight(self.class_weight, classes, labels, weights)
 
-        settings = {"n_jobs": self.n_jobs, "verbose": self.verbose or None}
-        settings = {name: value for name, value in settings.items() if value is not None}
-        self.nets_ = [
-            fit_network(net, X, classes[labels], X_unlabeled, settings) for net in networks
-        ]
+        self.nets_ = [fit_network(net, X, classes[labels], X_unlabeled, self) for net in networks]
         self.classes_ = classes
         threads = thread_count(self.n_jobs)
         sources = [make_source(net, X, bool(self.flip), threads) for net in self.nets_]
         problem = Problem.one_against_the_rest(labels, weights, class_weights, sources[0].n_rows)
-        plan = Plan.make(sources, problem.classes)
+        plan = Plan.make(sources, problem.classes, 1e9 * self.cache_size)
         design = Design.at_unit_scale(
             plan.matrices(self.verbose), np.resize(weights, sources[0].n_rows)
         )
@@ -180,17 +187,12 @@ class ShallowClassifier(ClassifierMixin, BaseEstimator):
 
     def _scores(self, X: Any) -> np.ndarray:
         require_fitted(self, "models_")
-        X = self._check_samples(X, reset=False)
+        X = check_samples(self, X, reset=False)
         threads, classes = thread_count(self.n_jobs), len(self.intercept_)
         total = self.intercept_
         for net, model in zip(self.nets_, self.models_, strict=True):
             source = make_source(net, X, bool(self.flip), threads)
-            parts = []
-            with progress("Predicting", source.n_rows, self.verbose) as advance:
-                for matrix in batches(source):
-                    parts.append(model.score(matrix)[:, :classes])
-                    advance(matrix.n_rows)
-            scores = np.concatenate(parts)
+            scores = apply_in_batches(model.score, source, self.verbose)[:, :classes]
             total = total + (scores.reshape(2, -1, classes).mean(axis=0) if self.flip else scores)
         return total
 
@@ -205,6 +207,7 @@ class ShallowClassifier(ClassifierMixin, BaseEstimator):
         else:
             check_number("C", self.C, positive=True)
         check_number("tol", self.tol, positive=True)
+        check_number("cache_size", self.cache_size, positive=True)
         check_integer("max_iter", self.max_iter)
         if check_choice("flip", self.flip, (False, True)) and self.net is None:
             raise ValueError("flip=True needs images and a network, but net is None.")
@@ -214,17 +217,6 @@ class ShallowClassifier(ClassifierMixin, BaseEstimator):
         if not networks or not all(hasattr(net, "transform") for net in networks):
             raise ValueError(f"net must be a network, a list of them or None, not {self.net!r}.")
         return networks
-
-    def _check_samples(self, X: Any, reset: bool) -> Any:
-        """Check features here, and leave images to the networks."""
-        if self.net is not None:
-            return X if isinstance(X, list | tuple) or hasattr(X, "shape") else np.asarray(X)
-        if len(getattr(X, "shape", ())) > 2:
-            raise ValueError(
-                f"X has shape {X.shape}, but with net=None it must be a matrix of features. For "
-                "images, pass a network: ShallowClassifier(PCANet())."
-            )
-        return validate_data(self, X, reset=reset, accept_sparse="csr", dtype=np.float32)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "models_")
@@ -240,7 +232,7 @@ def _make_models(plan: Plan, design: Design, solution: Solution) -> list[Any]:
     """Return one model a network, for its features before scaling."""
     if plan.keeps_features:
         return [
-            GramModel(matrix.stored().values.copy(), solution.duals.astype(np.float64) / scale**2)
+            GramModel(matrix.stored().copy(), solution.duals.astype(np.float64) / scale**2)
             for matrix, scale in zip(design.matrices, design.scales, strict=True)
         ]
     weights = solution.weights

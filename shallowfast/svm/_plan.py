@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from shallowfast._matrices import Matrix, RecomputedMatrix, panel_shape
 from shallowfast._runtime import available_memory, require_memory
-from shallowfast.svm._sources import Source, probe
+from shallowfast._sources import Source, probe
 
 # A Gram matrix costs rows / 32 passes over the features, and the solver about 30 for each panel.
 _GRAM_ROWS_A_PANEL = 1024
@@ -23,7 +23,7 @@ class Plan:
     budget: float  # bytes for the codes or features of all networks
 
     @classmethod
-    def make(cls, sources: list[Source], classes: int) -> "Plan":
+    def make(cls, sources: list[Source], classes: int, cache_bytes: float) -> "Plan":
         probes, n_rows = [probe(source) for source in sources], sources[0].n_rows
         panels, width = panel_shape(classes)
         columns = sum(matrix.n_columns for matrix in probes)
@@ -46,7 +46,7 @@ class Plan:
                 f"Training {classes:,} class(es) on {columns:,} features of {n_rows:,} samples",
                 "Use fewer filters in the last stage, larger blocks, or grid= or pyramid=.",
             )
-        budget = 0.8 * free if solves_gram else _CODE_SHARE * (free - weight_bytes - solver_bytes)
+        budget = min(cache_bytes, _CODE_SHARE * (free - weight_bytes - solver_bytes))
         return cls(sources, probes, solves_gram, keeps_features, budget)
 
     def matrices(self, verbose: bool) -> list[Matrix]:
@@ -59,6 +59,8 @@ class Plan:
             elif sample.n_bytes * source.n_rows / sample.n_rows <= budget:
                 matrices.append(source.matrix(None, verbose))
             else:
-                matrices.append(RecomputedMatrix(source.matrix, source.n_rows, sample, budget / 4))
+                matrices.append(
+                    RecomputedMatrix(source.matrix, source.n_rows, sample, self.budget / 4)
+                )
             budget -= matrices[-1].n_bytes
         return matrices

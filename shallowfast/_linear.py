@@ -1,10 +1,10 @@
-"""The two forms in which a trained SVM scores one network's features."""
+"""The two forms in which a fitted linear map is applied to a network's features."""
 
 from typing import Any
 
 import numpy as np
 
-from shallowfast._matrices import CodeMatrix, Matrix, StoredMatrix
+from shallowfast._matrices import CodeMatrix, CompiledMatrix, Matrix
 
 # Larger tables are folded again for each batch.
 _MOST_TABLE_BYTES = 2**28
@@ -36,14 +36,13 @@ class WeightModel:
 
 
 class GramModel:
-    """The training features and their dual coefficients, for when the weights would be too many."""
+    """Training features and a coefficient for each, for when the weights would be too many."""
 
-    def __init__(self, features: Any, duals: np.ndarray) -> None:
-        self.features, self.duals = features, duals
+    def __init__(self, sample: CompiledMatrix, duals: np.ndarray) -> None:
+        self.sample, self.duals = sample, duals
 
     def score(self, matrix: Matrix) -> np.ndarray:
-        stored = matrix.stored()
-        return StoredMatrix(self.features, stored.threads).gram(stored).T @ self.duals
+        return self.sample.gram(matrix).T @ self.duals
 
     def coefficients(self, classes: int) -> np.ndarray:
-        return np.asarray(self.features.T @ self.duals.astype(np.float32)).T
+        return np.asarray(self.sample.stored().values.T @ self.duals.astype(np.float32)).T

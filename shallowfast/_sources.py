@@ -1,6 +1,6 @@
-"""Where the classifier's features come from: a network of ours, any transformer, or X itself."""
+"""Where an estimator's features come from: a network of ours, any transformer, or X itself."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
 import numpy as np
@@ -8,14 +8,16 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import _safe_indexing, check_array
-from sklearn.utils.validation import has_fit_parameter
+from sklearn.utils.validation import has_fit_parameter, validate_data
 
 from shallowfast._images import Images, check_images
 from shallowfast._matrices import Matrix, StoredMatrix
 from shallowfast._network import ImageNetwork
+from shallowfast._progress import progress
 
 # Enough images a batch that reading the weights costs little beside them.
 _BATCH_BYTES = 2**25
+_FIRST_BATCH_ROWS = 16
 _PROBED_ROWS = 4
 
 
@@ -58,8 +60,7 @@ class _TransformerSource:
 
 
 def make_source(network: Any, X: Any, flip: bool, threads: int) -> Source:
-    if isinstance(network, FrozenEstimator):
-        network = network.estimator
+    network = _unfrozen(network)
     if isinstance(network, ImageNetwork):
         return _NetworkSource(network, X, flip)
     return _TransformerSource(network, X, flip, threads)
@@ -70,33 +71,63 @@ def probe(source: Source) -> Matrix:
     return source.matrix(np.unique(np.linspace(0, source.n_rows - 1, _PROBED_ROWS, dtype=int)))
 
 
-def batches(source: Source) -> Iterator[Matrix]:
-    """Yield the features of all rows, in order and in bounded memory."""
-    if source.n_rows <= 4 * _PROBED_ROWS:
-        yield source.matrix(None)
-        return
-    start, size = 0, 4 * _PROBED_ROWS
-    while start < source.n_rows:
-        matrix = source.matrix(np.arange(start, min(start + size, source.n_rows)))
-        start += size
-        size = int(np.clip(_BATCH_BYTES * matrix.n_rows / max(matrix.n_bytes, 1), 1, 2048))
-        yield matrix
+def apply_in_batches(
+    function: Callable[[Matrix], np.ndarray], source: Source, verbose: bool
+) -> np.ndarray:
+    """Stack what a function makes of the features, which are held a bounded batch at a time."""
+    if source.n_rows <= _FIRST_BATCH_ROWS:
+        return function(source.matrix(None))
+    parts, start, size = [], 0, _FIRST_BATCH_ROWS
+    with progress("Applying", source.n_rows, verbose) as advance:
+        while start < source.n_rows:
+            matrix = source.matrix(np.arange(start, min(start + size, source.n_rows)))
+            parts.append(function(matrix))
+            advance(matrix.n_rows)
+            start += size
+            size = int(np.clip(_BATCH_BYTES * matrix.n_rows / max(matrix.n_bytes, 1), 1, 2048))
+    return np.concatenate(parts)
 
 
-def fit_network(
-    network: Any, X: Any, y: np.ndarray, X_unlabeled: Any, settings: dict[str, Any]
-) -> Any:
-    """Return a fitted clone, with ``settings`` in place of its own where it is one of ours."""
+def fit_network(network: Any, X: Any, y: Any, X_unlabeled: Any, owner: Any) -> Any:
+    """Return a fitted clone. One of ours follows its owner's ``n_jobs`` and ``verbose``."""
     if network is None:
         return None
     network = clone(network)
-    if isinstance(network, ImageNetwork):
-        network.set_params(**settings)
+    if isinstance(network, ImageNetwork) and owner.n_jobs is not None:
+        network.set_params(n_jobs=owner.n_jobs)
+    if isinstance(network, ImageNetwork) and owner.verbose:
+        network.set_params(verbose=True)
     if X_unlabeled is None or isinstance(network, FrozenEstimator):
         return network.fit(X, y)
     if not has_fit_parameter(network, "X_unlabeled"):
         raise ValueError(f"{type(network).__name__} cannot learn from X_unlabeled. Leave it out.")
     return network.fit(X, y, X_unlabeled=X_unlabeled)
+
+
+def _as_samples(networks: Iterable[Any], X: Any) -> Any:
+    """Return ``X`` in a form that has one sample a row."""
+    for network in map(_unfrozen, networks):
+        if isinstance(network, ImageNetwork):
+            X = network._as_samples(X)
+    return X if isinstance(X, list | tuple | Images) or hasattr(X, "shape") else np.asarray(X)
+
+
+def _unfrozen(network: Any) -> Any:
+    return network.estimator if isinstance(network, FrozenEstimator) else network
+
+
+def check_samples(estimator: Any, X: Any, reset: bool) -> Any:
+    """Check ``X`` if it is the features themselves. Images are left to the estimator's networks."""
+    if estimator.net is not None:
+        return _as_samples(
+            estimator.net if isinstance(estimator.net, list | tuple) else [estimator.net], X
+        )
+    if len(getattr(X, "shape", ())) > 2:
+        raise ValueError(
+            f"X has shape {X.shape}, but with net=None it must be a matrix of features. For "
+            f"images, pass a network: {type(estimator).__name__}(net=PCANet())."
+        )
+    return validate_data(estimator, X, reset=reset, accept_sparse="csr", dtype=np.float32)
 
 
 def count_samples(X: Any) -> int:

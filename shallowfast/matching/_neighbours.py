@@ -1,0 +1,100 @@
+"""Identification: each probe takes the label of the nearest image of the gallery."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import Tags
+
+from shallowfast._checks import check_choice
+from shallowfast._labels import check_labels
+from shallowfast._matrices import Matrix
+from shallowfast._network import forget_fit, require_fitted
+from shallowfast._runtime import thread_count
+from shallowfast._sources import (
+    apply_in_batches,
+    check_samples,
+    count_samples,
+    fit_network,
+    make_source,
+)
+from shallowfast.matching._distances import METRICS, combine, prepare, sizes
+
+
+class NearestNeighborClassifier(ClassifierMixin, BaseEstimator):
+    """The nearest neighbour by cosine or chi-square distance, on dense or sparse features.
+
+    Parameters
+    ----------
+    net : network or transformer, optional
+        With one, ``X`` is images. It is cloned and fitted, unless wrapped in ``FrozenEstimator``.
+    metric : {"cosine", "chi2"}, default="cosine"
+        One less the cosine, or Σ (a − b)² / (a + b).
+    n_jobs : int, optional
+    verbose : bool, default=False
+
+    Attributes
+    ----------
+    net_ : network or None
+    classes_ : array of shape (n_classes,)
+    """
+
+    def __init__(
+        self,
+        net: Any = None,
+        metric: str = "cosine",
+        *,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.net = net
+        self.metric = metric
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any, X_unlabeled: Any = None) -> "NearestNeighborClassifier":
+        """Fit the network, and keep the features of ``X`` as the gallery."""
+        forget_fit(self)
+        check_choice("metric", self.metric, METRICS)
+        X = check_samples(self, X, reset=True)
+        self.classes_, self.labels_ = check_labels(y, count_samples(X), type(self).__name__)
+        self.net_ = fit_network(self.net, X, self.classes_[self.labels_], X_unlabeled, self)
+        source = make_source(self.net_, X, False, thread_count(self.n_jobs))
+        gallery = prepare(source.matrix(None, self.verbose), self.metric)
+        self.gallery_sizes_ = sizes(gallery, self.metric)
+        self.gallery_ = gallery.copy() if self.net is None else gallery
+        return self
+
+    def _nearest_of_each_class(self, matrix: Matrix) -> np.ndarray:
+        probes = prepare(matrix, self.metric)
+        overlaps = self.gallery_.gram(probes, harmonic=self.metric == "chi2")
+        distances = combine(
+            overlaps, self.gallery_sizes_[:, None], sizes(probes, self.metric), self.metric
+        )
+        order = np.argsort(self.labels_, kind="stable")
+        starts = np.searchsorted(self.labels_[order], np.arange(len(self.classes_)))
+        return np.minimum.reduceat(distances[order], starts).T
+
+    def class_distances(self, X: Any) -> np.ndarray:
+        """Return ``(n, n_classes)``: the distance to each class's nearest image."""
+        require_fitted(self, "gallery_")
+        source = make_source(
+            self.net_, check_samples(self, X, reset=False), False, thread_count(self.n_jobs)
+        )
+        return apply_in_batches(self._nearest_of_each_class, source, self.verbose)
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Return the negated `class_distances`; for two classes, the second's lead."""
+        distances = self.class_distances(X)
+        return distances[:, 0] - distances[:, 1] if len(self.classes_) == 2 else -distances
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the class of each sample's nearest neighbour."""
+        nearest = self.class_distances(X).argmin(axis=1)
+        return self.classes_[nearest]
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = self.net is None
+        tags.input_tags.positive_only = self.net is None and self.metric == "chi2"
+        return tags
