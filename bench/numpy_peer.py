@@ -41,19 +41,23 @@ def in_threads(
 
 
 def pcanet_filters(
-    X: np.ndarray, n_filters: tuple[int, int], size: int, threads: int
+    X: np.ndarray, n_filters: tuple[int, int], size: int, threads: int, views: int = 1
 ) -> list[np.ndarray]:
+    """With two ``views``, the patches are doubled, which is the product that CCA needs."""
     filters: list[np.ndarray] = []
 
     def second_moment(images: np.ndarray) -> np.ndarray:
         total = np.zeros(())
         for planes in stage_inputs(images, filters[0] if filters else None):
-            columns = patch_columns(planes, size)
+            columns = patch_columns(
+                planes if views == 1 else np.tile(planes, (1, views, 1, 1)), size
+            )
             total = total + columns @ columns.T
         return total
 
     for count in n_filters:
         moment = sum(in_threads(second_moment, np.array_split(X, threads), threads))
+        moment = moment[: len(moment) // views, : len(moment) // views]
         centre = np.kron(np.eye(len(moment) // size**2), np.eye(size**2) - 1 / size**2)
         vectors = np.linalg.eigh(centre @ moment @ centre)[1][:, ::-1][:, :count]
         filters.append(vectors.T.reshape(count, -1, size, size).astype(np.float32))

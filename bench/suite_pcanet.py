@@ -80,11 +80,6 @@ def same_filters(ours: sf.PCANet, theirs: list[np.ndarray]) -> None:
         assert np.abs(np.einsum("fchw,fchw->f", a, b)).min() > 0.99
 
 
-def learn_from_repeats(n: int) -> None:
-    image = np.random.default_rng(0).integers(0, 256, (32, 32, 3), dtype=np.uint8)
-    sf.PCANet(**SMALL).fit(np.broadcast_to(image, (n, 32, 32, 3)))
-
-
 def learning(bench: Bench) -> None:
     X = bench.data("cifar10")["X_train"][:3000]
     for name, settings in [("large", LARGE), ("small", SMALL)]:
@@ -98,10 +93,6 @@ def learning(bench: Bench) -> None:
             {"NumPy im2col and BLAS": peer},
             check=same_filters,
             repeats=3,
-        )
-    for n in (2000, 200000):
-        bench.record(
-            f"learn filters, small, {n} images", peak_gb=in_fresh_process(learn_from_repeats, n)[1]
         )
 
 
