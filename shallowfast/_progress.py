@@ -3,13 +3,20 @@
 import contextlib
 from collections.abc import Callable, Iterator
 
+Advance = Callable[[float], None]
+
+_SILENT: contextlib.AbstractContextManager[Advance] = contextlib.nullcontext(lambda amount: None)
+
+
+def progress(
+    label: str, total: float | None, verbose: bool
+) -> contextlib.AbstractContextManager[Advance]:
+    """Give a function that advances a bar on standard error, or does nothing if not verbose."""
+    return _bar(label, total) if verbose else _SILENT
+
 
 @contextlib.contextmanager
-def progress(label: str, total: float | None, verbose: bool) -> Iterator[Callable[[float], None]]:
-    """Yield a function that advances a bar on standard error, or does nothing if not verbose."""
-    if not verbose:
-        yield lambda amount: None
-        return
+def _bar(label: str, total: float | None) -> Iterator[Advance]:
     from rich.console import Console
     from rich.progress import Progress, TimeElapsedColumn
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <stdexcept>
 
 #include "drivers/buffer.hpp"
@@ -13,29 +14,38 @@ namespace {
 constexpr double kSumRounding = 0x1p-22;
 constexpr double kRankRounding = 0x1p-20;
 
+double snap(double sum, double magnitude) {
+  return std::abs(sum) <= kSumRounding * magnitude ? 0 : sum;
+}
+
 double snapped_sum(const float* values, Index count) {
   double sum = 0, magnitude = 0;
   for (Index i = 0; i < count; ++i) sum += values[i], magnitude += std::abs(values[i]);
-  return std::abs(sum) <= kSumRounding * magnitude ? 0 : sum;
+  return snap(sum, magnitude);
 }
 
 // Writes the weights of a (channels, height, width) filter, in the order of `all_taps`. A
 // difference takes the sum of the weights of all pixels that lie beyond it.
 void sum_by_parts(const float* filter, Index channels, Index height, Index width, float* weights) {
   const Index area = height * width;
+  double total = 0, total_magnitude = 0;
   for (Index c = 0; c < channels; ++c) {
-    double below = 0;
+    double below = 0, magnitude = 0;
     for (Index i = height - 1; i >= 0; --i) {
       const Index row = c * area + i * width;
-      double right = 0;
+      double right = 0, row_magnitude = 0;
       for (Index j = width - 1; j >= 0; --j) {
         right += filter[row + j];
-        weights[(row + j) * kPassWidth] = float(j > 0 ? right : below += right);
+        row_magnitude += std::abs(filter[row + j]);
+        weights[(row + j) * kPassWidth] = float(right);
       }
+      below += right, magnitude += row_magnitude;
+      weights[row * kPassWidth] = float(below);
     }
-    weights[c * area * kPassWidth] = float(snapped_sum(filter + c * area, area));
+    weights[c * area * kPassWidth] = float(snap(below, magnitude));
+    total += snap(below, magnitude), total_magnitude += magnitude;
   }
-  weights[0] = float(snapped_sum(filter, channels * area));
+  weights[0] = float(snap(total, total_magnitude));
 }
 
 std::vector<Tap> all_taps(Index channels, Index height, Index width) {
@@ -176,7 +186,8 @@ Stage::Stage(const FilterBanks& source, bool separable)
     if (!used && (!taps.empty() || tap + 1 < candidates.size())) continue;
     for (Pass& pass : passes) {
       float* weights = pass.first.weights.data();
-      std::copy_n(weights + tap * kPassWidth, kPassWidth, weights + taps.size() * kPassWidth);
+      std::memmove(weights + taps.size() * kPassWidth, weights + tap * kPassWidth,
+                   kPassWidth * sizeof(float));
     }
     taps.push_back(candidates[tap]);
     steps_between_channels |= taps.back().source == Tap::kChannelStep;

@@ -68,10 +68,10 @@ SF_INLINE void for_each_lookup(Lookups lookups, Held* panels, Table* tables, Vis
     // A lone sample finds no table in the cache, so it asks for its rows well ahead.
     const auto fetch_row = [&](Index p) {
       const LookupPixel pixel = lookups.pixels[p];
-      prefetch(tables +
-               (pixel.first_bin - lookups.first_bin + maps[0][pixel.code_offset]) * kWidth);
+      prefetch<2>(tables +
+                  (pixel.first_bin - lookups.first_bin + maps[0][pixel.code_offset]) * kWidth);
     };
-    constexpr Index kAhead = kGroup == 1 ? 192 : 0;
+    constexpr Index kAhead = kGroup == 1 ? 512 : 0;
     for (Index p = 0; p < lesser(kAhead, lookups.pixel_count); ++p) fetch_row(p);
     for (Index p = 0; p < lookups.pixel_count; ++p) {
       if (kGroup == 1 && p + kAhead < lookups.pixel_count) fetch_row(p + kAhead);

@@ -179,9 +179,11 @@ SF_INLINE Index count_bits(std::uint64_t word) {
 #endif
 }
 
+// Asks for a line to be brought into the cache of the given level.
+template <int kLevel = 1>
 SF_INLINE void prefetch([[maybe_unused]] const void* address) {
 #if defined(__GNUC__)
-  __builtin_prefetch(address);
+  __builtin_prefetch(address, 0, 4 - kLevel);
 #endif
 }
 

@@ -59,8 +59,6 @@ def _cluster_banks(stage: Stage, clusters: int, n_patches: int) -> list[list[Dir
 def _k_means(
     patches: np.ndarray, clusters: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Cluster by direction: with their lengths, patches would mostly cluster by brightness."""
-    patches = patches / np.maximum(np.linalg.norm(patches, axis=1, keepdims=True), 1e-30)
     fitted, repeats = np.unique(patches[: _FITTED_A_CLUSTER * clusters], axis=0, return_counts=True)
     if len(fitted) < clusters:
         raise ValueError(

@@ -28,6 +28,11 @@ _NETWORK_PARAMETERS = list(inspect.signature(PLSNet).parameters)
 _MOST_MEMBERS = 1000
 
 
+class _Member(ShallowClassifier):
+    # A hard margin makes each member a little worse, and their errors far less alike.
+    _least_auto_cost = 8.0
+
+
 @parameters(
     PLSNet,
     n_clusters=(5, 1),
@@ -54,7 +59,7 @@ class ClusteredPLSNetClassifier(ClassifierMixin, BaseEstimator):
     n_patches : int, default=200000
         The size of the sample that is clustered, for each stage and map.
     C, flip
-        As in `ShallowClassifier`.
+        As in `ShallowClassifier`, but ``"auto"`` is up to eight times as large on many images.
 
     Attributes
     ----------
@@ -78,7 +83,7 @@ class ClusteredPLSNetClassifier(ClassifierMixin, BaseEstimator):
         """Train the members, one after another."""
         forget_fit(self)
         check_choice("voting", self.voting, ("scores", "majority"))
-        svm = ShallowClassifier(C=self.C, random_state=self.random_state, n_jobs=self.n_jobs)
+        svm = _Member(C=self.C, random_state=self.random_state, n_jobs=self.n_jobs)
         svm._check_parameters()
         templates = self._templates()
         images = templates[0]._read_images(X, reset=True)

@@ -187,7 +187,7 @@ class HashNetwork(ImageNetwork):
         self, filters: list[np.ndarray], pixels: np.ndarray, codes: np.ndarray, threads: int
     ) -> None:
         stages = [
-            np.reshape(stacked, (-1, count, *np.shape(stacked)[1:]))
+            stacked.reshape(-1, count, *stacked.shape[1:])
             for stacked, count in zip(filters, self.n_filters_, strict=True)
         ]
         _core.encode(pixels, stages, bool(self.separable), codes, threads)
@@ -198,14 +198,14 @@ class HashNetwork(ImageNetwork):
         size, dtype = math.prod(shape), code_dtype(self._bits)
         # Images a power of two apart would compete for the same few cache sets.
         padding = 64 if padded and size % 128 == 0 else 0
-        codes = allocate((len(images), size + padding), dtype, "The codes")[:, :size].reshape(
-            -1, *shape
-        )
+        buffer = allocate((len(images), size + padding), dtype, "The codes")
+        codes = buffer[:, :size].reshape(-1, *shape)
         threads = thread_count(self.n_jobs)
         with progress("Encoding", len(images), verbose) as advance:
             for rows, pixels in images.batches(4 * _BATCH_BYTES / shape[0]):
-                if rows[-1] - rows[0] == len(rows) - 1:
-                    self._encode_into(pixels, codes[rows[0] : rows[-1] + 1], threads)
+                run = codes[rows.item(0) : rows.item(-1) + 1]
+                if len(run) == len(rows):
+                    self._encode_into(pixels, run, threads)
                 else:
                     codes[rows] = self._encode(Images.of(pixels))
                 advance(len(rows))

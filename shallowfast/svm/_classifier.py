@@ -78,6 +78,8 @@ class ShallowClassifier(ClassifierMixin, BaseEstimator):
         The largest over the classes, as a share of the objective.
     """
 
+    _least_auto_cost = 1.0
+
     def __init__(
         self,
         net: Any = None,
@@ -155,7 +157,9 @@ class ShallowClassifier(ClassifierMixin, BaseEstimator):
                 return solver.solve(tol, self.max_iter, lambda: advance(1))
 
             if isinstance(self.C, str):
-                cost = rule_of_thumb(solved, sketch, np.resize(weights, design.n_rows))
+                cost = rule_of_thumb(
+                    solved, sketch, np.resize(weights, design.n_rows), self._least_auto_cost
+                )
                 if self.C == "cv":
                     cost *= cross_validate(
                         solved, problem.scaled(cost), labels, weights, solve, rng

@@ -15,11 +15,11 @@ _FOLDS = 3
 _CANDIDATES = (1, 1 / 3, 3, 1 / 10, 1 / 30, 10)
 
 
-def rule_of_thumb(design: Design, sketch: Sketch, sample_weight: np.ndarray) -> float:
+def rule_of_thumb(design: Design, sketch: Sketch, sample_weight: np.ndarray, least: float) -> float:
     """Return a C that is larger for few samples, and for features that all samples mostly share."""
     mean = np.average(sketch.factors[:, :-1], axis=0, weights=sample_weight)
     total = np.average(design.squared_norms, weights=sample_weight)
-    scarcity = np.clip(20000 / sample_weight.sum(), 1, 30)
+    scarcity = np.clip(20000 / sample_weight.sum(), least, 30)
     return float(scarcity / max(total - mean @ mean, 0.03))
 
 
