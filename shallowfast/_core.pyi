@@ -89,3 +89,20 @@ def solve_box(
     seed: int,
     threads: int,
 ) -> ndarray: ...
+def soft_threshold(
+    x: ndarray, threshold: float, weights: ndarray | None, out: ndarray, threads: int
+) -> bool: ...
+def shrink_step(
+    codes: ndarray,
+    ahead: ndarray,
+    ages: ndarray,
+    descent: ndarray,
+    weights: ndarray,
+    step: float,
+    alpha: float,
+    ridge: float,
+) -> None: ...
+def barycenter_weights(
+    points: ndarray, neighbors: ndarray, ridge: float, threads: int
+) -> ndarray: ...
+def pivot_kernels() -> object: ...

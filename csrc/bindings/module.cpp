@@ -7,6 +7,7 @@ void bind_histograms(py::module_& module);
 void bind_linear(py::module_& module);
 void bind_pooling(py::module_& module);
 void bind_runtime(py::module_& module);
+void bind_sparse(py::module_& module);
 
 }  // namespace sf
 
@@ -17,4 +18,5 @@ PYBIND11_MODULE(_core, module) {
   sf::bind_linear(module);
   sf::bind_pooling(module);
   sf::bind_runtime(module);
+  sf::bind_sparse(module);
 }

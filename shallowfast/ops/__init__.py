@@ -2,8 +2,11 @@
 
 from shallowfast.ops._filtering import correlate, hash_codes, separable_correlate
 from shallowfast.ops._histograms import block_histograms
+from shallowfast.ops._lasso import lasso
+from shallowfast.ops._low_rank import low_rank_representation
 from shallowfast.ops._patches import Moments, extract_patches, patch_moments
 from shallowfast.ops._pooling import pyramid_pool
+from shallowfast.ops._soft_threshold import soft_threshold
 
 __all__ = [
     "Moments",
@@ -11,7 +14,10 @@ __all__ = [
     "correlate",
     "extract_patches",
     "hash_codes",
+    "lasso",
+    "low_rank_representation",
     "patch_moments",
     "pyramid_pool",
     "separable_correlate",
+    "soft_threshold",
 ]

@@ -1,0 +1,3 @@
+import numpy as np
+
+def diagonalize(matrix: np.ndarray) -> np.ndarray: ...

@@ -1,0 +1,84 @@
+"""The proximal map of a weighted L1 norm."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from shallowfast import _core
+from shallowfast._checks import check_number
+from shallowfast._rows import dense, real_array, working_dtype
+from shallowfast._runtime import thread_count
+
+BAD_WEIGHTS = "weights must be finite and not negative."
+
+
+def soft_threshold(
+    x: ArrayLike,
+    threshold: float,
+    weights: ArrayLike | None = None,
+    *,
+    out: np.ndarray | None = None,
+    n_jobs: int | None = None,
+) -> np.ndarray:
+    """Return ``sign(x) * max(abs(x) - threshold * weights, 0)``, in one pass over memory.
+
+    Parameters
+    ----------
+    x : array of any shape
+        NaN stays NaN.
+    threshold : float
+    weights : array that broadcasts to ``x``, optional
+        Finite and not negative. They are checked in the same pass, so ``out`` may have been
+        written by the time that they are refused.
+    out : C-contiguous array of the result's shape and type, optional
+        It may be ``x`` itself.
+    n_jobs : int, optional
+
+    Returns
+    -------
+    ndarray of the shape of ``x``
+        float32 if that holds the type of ``x`` exactly, else float64.
+    """
+    values = dense(real_array("x", x))
+    threshold, dtype = check_number("threshold", threshold), working_dtype(values)
+    values = np.asarray(values, dtype=dtype, order="C")
+    pattern = None if weights is None else _repeating_pattern(weights, values)
+    if out is None:
+        out = np.empty_like(values)
+    else:
+        _check_out(out, values)
+        values, pattern = _apart_from(out, values), _apart_from(out, pattern)
+    if not _core.soft_threshold(values, threshold, pattern, out, thread_count(n_jobs)):
+        raise ValueError(BAD_WEIGHTS)
+    return out
+
+
+def _repeating_pattern(weights: ArrayLike, x: np.ndarray) -> np.ndarray:
+    """Return weights that, repeated end to end, match ``x`` in memory order."""
+    array = dense(real_array("weights", weights))
+    if array.shape != x.shape:
+        try:
+            array = np.broadcast_to(array, x.shape)
+        except ValueError:
+            raise ValueError(
+                f"weights of shape {array.shape} do not broadcast to x of shape {x.shape}."
+            ) from None
+        while array.ndim and array.size > 4096 and array.strides[0] == 0:
+            repeats = -(-4096 // array[0].size)
+            if repeats > 1 or array.ndim == 1:
+                array = array[:repeats]  # a short pattern would leave the vectors half empty
+                break
+            array = array[0]
+    return np.asarray(array, dtype=x.dtype, order="C")
+
+
+def _check_out(out: np.ndarray, x: np.ndarray) -> None:
+    matches = isinstance(out, np.ndarray) and (out.shape, out.dtype) == (x.shape, x.dtype)
+    if not (matches and out.flags.c_contiguous and out.flags.writeable):
+        raise ValueError(
+            f"out must be a writable, C-contiguous {x.dtype} array of shape {x.shape}."
+        )
+
+
+def _apart_from(out: np.ndarray, source: np.ndarray | None) -> np.ndarray | None:
+    overlaps = source is not None and source is not out and np.may_share_memory(out, source)
+    return np.copy(source) if overlaps else source
