@@ -1,0 +1,49 @@
+"""The input of estimators that work on vectors: arrays, images to flatten, or sparse features."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from shallowfast._rows import Rows, as_rows, working_dtype
+
+
+class VectorEstimator(BaseEstimator):
+    """Validates input into rows of float32, or of float64 where float32 would lose digits."""
+
+    def _training_rows(self, X: Any) -> Rows:
+        return _as_floats(validate_data(self, _flattened(X), accept_sparse="csr"))
+
+    def _labelled_rows(self, X: Any, y: Any) -> tuple[Rows, np.ndarray, np.ndarray]:
+        """Return the rows, the classes, and each row's index into the classes."""
+        X, y = validate_data(self, _flattened(X), y, accept_sparse="csr")
+        check_classification_targets(y)
+        classes, labels = np.unique(y, return_inverse=True)
+        return _as_floats(X), classes, labels
+
+    def _new_rows(self, X: Any) -> Rows:
+        check_is_fitted(self)
+        return _as_floats(validate_data(self, _flattened(X), accept_sparse="csr", reset=False))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.three_d_array = True
+        return tags
+
+
+def _flattened(X: Any) -> Any:
+    if isinstance(X, list | tuple) and len(X) and np.ndim(X[0]) > 1:
+        if len({np.shape(image) for image in X}) > 1:
+            raise ValueError("Images are flattened into vectors, so they must all be of one size.")
+        X = np.asarray(X)
+    if not sp.issparse(X) and getattr(X, "ndim", 0) > 2:
+        return np.asarray(X).reshape(len(X), np.prod(X.shape[1:]))
+    return X
+
+
+def _as_floats(X: Any) -> Rows:
+    return as_rows("X", X, working_dtype(X))

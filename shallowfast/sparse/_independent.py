@@ -1,0 +1,130 @@
+"""SRC and CRC, which code each sample by itself."""
+
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+import scipy.sparse as sp
+
+from shallowfast._checks import check_integer, check_number
+from shallowfast._rows import Rows, dense, inner_products, transposed
+from shallowfast.ops._coding_problem import CodingProblem
+from shallowfast.ops._coding_solvers import solve
+from shallowfast.sparse._base import RepresentationClassifier
+
+
+class SRC(RepresentationClassifier):
+    """Sparse representation classification (Wright et al. 2009).
+
+    Each sample y, at unit norm, is coded on the training samples D by minimising
+    ½‖y − aD‖² + alpha ‖a‖₁. The class whose coefficients leave the least residual wins.
+
+    Parameters
+    ----------
+    alpha : float, default=0.01
+        Greater values give sparser codes, sooner.
+    tol : float, default=1e-4
+        The duality gap to stop at, relative to the objective.
+    max_iter : int, default=1000
+    n_jobs : int, optional
+    verbose : bool, default=False
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+    atoms_ : ndarray or CSR array of shape (n_training_samples, n_features)
+    atom_classes_ : ndarray of shape (n_training_samples,)
+        Indices into ``classes_``.
+    gram_ : ndarray of shape (n_training_samples, n_training_samples), or None if too large
+    """
+
+    def __init__(
+        self,
+        alpha: float = 0.01,
+        *,
+        tol: float = 1e-4,
+        max_iter: int = 1000,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.alpha = alpha
+        self.tol = tol
+        self.max_iter = max_iter
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def _check_parameters(self) -> None:
+        check_number("alpha", self.alpha, positive=True)
+        check_number("tol", self.tol)
+        check_integer("max_iter", self.max_iter)
+
+    def _code(self, samples: Rows, problem: CodingProblem) -> tuple[np.ndarray, int]:
+        return solve(problem, self.tol, self.max_iter)
+
+
+class CRC(RepresentationClassifier):
+    """Collaborative representation classification (Zhang, Yang and Feng 2011).
+
+    Each sample y, at unit norm, is coded on the training samples D by minimising
+    ‖y − aD‖² + alpha ‖a‖². A class's residual is divided by the norm of its coefficients.
+
+    Parameters
+    ----------
+    alpha : float, default=0.02
+    n_jobs : int, optional
+    verbose : bool, default=False
+
+    Attributes
+    ----------
+    classes_, atoms_, atom_classes_
+        As in :class:`SRC`.
+    projection_ : ndarray of shape (n_training_samples, n_features)
+        Maps a sample to its coefficients. For sparse atoms with more features than samples it is
+        square, and maps the sample's inner products with them.
+    """
+
+    def __init__(
+        self, alpha: float = 0.02, *, n_jobs: int | None = None, verbose: bool = False
+    ) -> None:
+        self.alpha = alpha
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def coefficients(self, X: Any) -> np.ndarray:
+        """Return the codes of ``X`` at unit norm, dense, with a column for each atom."""
+        return np.concatenate(self._map_batches(X, lambda _, codes: codes)[0])
+
+    def _check_parameters(self) -> None:
+        check_number("alpha", self.alpha, positive=True)
+
+    def _is_kernel_form(self) -> bool:
+        return sp.issparse(self.atoms_) and self.atoms_.shape[0] < self.atoms_.shape[1]
+
+    def _prepare(self, threads: int) -> None:
+        # The condition number is about n_samples / alpha, too much for float32.
+        atoms = self.atoms_.astype(np.float64, copy=False)
+        is_wide = atoms.shape[0] < atoms.shape[1]
+        short = atoms if is_wide else transposed(atoms)
+        system = inner_products(short, short, threads)
+        system.flat[:: len(system) + 1] += self.alpha
+        root, failed = scipy.linalg.lapack.dpotrf(system.T, overwrite_a=True)
+        if failed:
+            raise ValueError(f"alpha={self.alpha} is too small for samples that are so dependent.")
+        inverse = scipy.linalg.lapack.dpotri(root, overwrite_c=True)[0]
+        inverse += np.triu(inverse, 1).T
+        if self._is_kernel_form():
+            self.projection_ = inverse
+        else:
+            factors = (inverse, dense(atoms).T) if is_wide else (atoms, inverse)
+            self.projection_ = inner_products(*factors, threads).astype(self.atoms_.dtype)
+
+    def _gram(self, n_samples: int, threads: int) -> None:
+        return None
+
+    def _code(self, samples: Rows, problem: CodingProblem) -> tuple[np.ndarray, int]:
+        source = problem.targets.astype(np.float64) if self._is_kernel_form() else samples
+        return inner_products(source, self.projection_).astype(samples.dtype, copy=False), 0
+
+    def _residuals(self, problem: CodingProblem, codes: np.ndarray) -> np.ndarray:
+        sizes = np.sqrt(self._sum_by_class(codes * codes))
+        return super()._residuals(problem, codes) / sizes.clip(1e-12)
