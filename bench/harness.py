@@ -128,3 +128,9 @@ class Bench:
         if multiply_adds:
             row["share_of_peak"] = (multiply_adds / seconds[0]) / (peak() / seconds[-1])
         self.record(name, **row, **figures)
+
+
+def load_images(bench: Bench, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """Return the float32 images and labels of a set with no official split; ORL is halved."""
+    data = bench.data(name)
+    return halve(data["X"]) if name == "orl" else data["X"].astype(np.float32), data["y"]

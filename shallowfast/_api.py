@@ -3,6 +3,15 @@
 from shallowfast import ops
 from shallowfast._presets import PRESETS, preset
 from shallowfast._runtime import instruction_set
+from shallowfast.embedding import (
+    LPP,
+    MMC,
+    NPE,
+    SDE,
+    USSL,
+    FuzzyGraphEmbedding,
+    FuzzySparseGraphEmbedding,
+)
 from shallowfast.hashing._ensemble import ClusteredPLSNetClassifier
 from shallowfast.hashing._flows import CCANet, DFSNet
 from shallowfast.hashing._supervised import DCCNet, LDANet, OSNet, PLSNet
@@ -10,23 +19,35 @@ from shallowfast.hashing._unsupervised import CFRELM, DCTNet, PCANet, RandNet
 from shallowfast.matching._neighbours import NearestNeighborClassifier
 from shallowfast.matching._verification import pair_distances, verify_pairs
 from shallowfast.matching._whitening import WhitenedPCA
+from shallowfast.sparse import CRC, SRC, LowRankSRC, WeightedLowRankSRC
 from shallowfast.svm._classifier import ShallowClassifier
 
 __all__ = [
     "CFRELM",
+    "CRC",
+    "LPP",
+    "MMC",
+    "NPE",
     "PRESETS",
+    "SDE",
+    "SRC",
+    "USSL",
     "CCANet",
     "ClusteredPLSNetClassifier",
     "DCCNet",
     "DCTNet",
     "DFSNet",
+    "FuzzyGraphEmbedding",
+    "FuzzySparseGraphEmbedding",
     "LDANet",
+    "LowRankSRC",
     "NearestNeighborClassifier",
     "OSNet",
     "PCANet",
     "PLSNet",
     "RandNet",
     "ShallowClassifier",
+    "WeightedLowRankSRC",
     "WhitenedPCA",
     "instruction_set",
     "ops",

@@ -6,9 +6,9 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
-from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from shallowfast._labels import check_labels
 from shallowfast._rows import Rows, as_rows, working_dtype
 
 
@@ -16,18 +16,20 @@ class VectorEstimator(BaseEstimator):
     """Validates input into rows of float32, or of float64 where float32 would lose digits."""
 
     def _training_rows(self, X: Any) -> Rows:
-        return _as_floats(validate_data(self, _flattened(X), accept_sparse="csr"))
+        return self._rows(X, reset=True)
 
     def _labelled_rows(self, X: Any, y: Any) -> tuple[Rows, np.ndarray, np.ndarray]:
         """Return the rows, the classes, and each row's index into the classes."""
-        X, y = validate_data(self, _flattened(X), y, accept_sparse="csr")
-        check_classification_targets(y)
-        classes, labels = np.unique(y, return_inverse=True)
-        return _as_floats(X), classes, labels
+        rows = self._training_rows(X)
+        return rows, *check_labels(y, rows.shape[0], type(self).__name__)
 
     def _new_rows(self, X: Any) -> Rows:
         check_is_fitted(self)
-        return _as_floats(validate_data(self, _flattened(X), accept_sparse="csr", reset=False))
+        return self._rows(X, reset=False)
+
+    def _rows(self, X: Any, reset: bool) -> Rows:
+        array = validate_data(self, _flattened(X), accept_sparse="csr", reset=reset)
+        return as_rows("X", array, working_dtype(array))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -43,7 +45,3 @@ def _flattened(X: Any) -> Any:
     if not sp.issparse(X) and getattr(X, "ndim", 0) > 2:
         return np.asarray(X).reshape(len(X), np.prod(X.shape[1:]))
     return X
-
-
-def _as_floats(X: Any) -> Rows:
-    return as_rows("X", X, working_dtype(X))

@@ -45,7 +45,7 @@ class CodingProblem:
     """
 
     atoms: Rows  # D
-    gram: np.ndarray | None  # DDᵀ, where it is worth its cost
+    gram: Any  # DDᵀ, or None where it is not worth its cost
     targets: np.ndarray  # YDᵀ
     energies: np.ndarray  # ‖y‖² of each signal
     weights: np.ndarray  # P: one row, or one a signal

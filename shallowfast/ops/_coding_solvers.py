@@ -30,7 +30,7 @@ def solve(
             started = codes[rest]
             outcomes[rest] = _shrinkage(problem.on_rows(rest), started, tol, max_iter)
             codes[rest] = started
-    return codes, np.count_nonzero(outcomes != SOLVED)
+    return codes, int(np.count_nonzero(outcomes != SOLVED))
 
 
 def _break_even_support(problem: CodingProblem) -> int:

@@ -9,7 +9,7 @@ Both terms have an exact proximal map, and the constraint is perfectly condition
 augmented Lagrangian needs neither a third variable nor a linear solve.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -113,7 +113,7 @@ def low_rank_factors(
     if lam * np.sqrt(len(exact_basis)) <= 1:  # the error's gradient cannot pay for any rank
         return np.zeros_like(exact_basis), exact_basis, True
     # Every matrix below has a norm near 1, so float32 will do unless lam magnifies its rounding.
-    dtype = np.float32 if max(lam, 100) * 1e-6 <= tol else np.float64
+    dtype: Any = np.float32 if max(lam, 100) * 1e-6 <= tol else np.float64
     basis, lam = exact_basis.astype(dtype, order="C"), min(lam, 1e100)
     scales = (singular_values / singular_values[0]).astype(dtype)
 

@@ -1,5 +1,7 @@
 """The proximal map of a weighted L1 norm."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -79,6 +81,6 @@ def _check_out(out: np.ndarray, x: np.ndarray) -> None:
         )
 
 
-def _apart_from(out: np.ndarray, source: np.ndarray | None) -> np.ndarray | None:
+def _apart_from(out: np.ndarray, source: Any) -> Any:
     overlaps = source is not None and source is not out and np.may_share_memory(out, source)
     return np.copy(source) if overlaps else source

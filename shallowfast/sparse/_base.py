@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse as sp
 from sklearn.base import ClassifierMixin
+from sklearn.utils import Tags
 
 from shallowfast._progress import progress
 from shallowfast._rows import (
@@ -80,6 +81,12 @@ class RepresentationClassifier(ClassifierMixin, VectorEstimator):
         """Return the class with the least residual."""
         best = self._scores(X).argmax(axis=1)
         return self.classes_[best]
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        # scikit-learn's yardstick is blobs in a plane, which any two atoms span.
+        tags.classifier_tags.poor_score = True
+        return tags
 
     def _prepare(self, threads: int) -> None:
         atoms = self.atoms_

@@ -115,8 +115,8 @@ class CRC(RepresentationClassifier):
         if self._is_kernel_form():
             self.projection_ = inverse
         else:
-            factors = (inverse, dense(atoms).T) if is_wide else (atoms, inverse)
-            self.projection_ = inner_products(*factors, threads).astype(self.atoms_.dtype)
+            left, right = (inverse, dense(atoms).T) if is_wide else (atoms, inverse)
+            self.projection_ = inner_products(left, right, threads).astype(self.atoms_.dtype)
 
     def _gram(self, n_samples: int, threads: int) -> None:
         return None

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from shallowfast._checks import check_choice, check_integer, check_number
+from shallowfast._parameters import parameters
 from shallowfast._rows import Rows
 from shallowfast.ops._coding_problem import CodingProblem, graph_links
 from shallowfast.ops._coding_solvers import solve
@@ -16,6 +17,7 @@ from shallowfast.sparse._supervision import distance_weights, low_rank_graph, wa
 MAX_GROUP_SIZE = 4096
 
 
+@parameters(eta=0.05, lam=5.0, n_neighbors=3, group_size=512, tol=1e-3, max_iter=10_000)
 class LowRankSRC(SRC):
     """SRC in which samples that a low-rank representation links get similar codes.
 
@@ -37,7 +39,7 @@ class LowRankSRC(SRC):
         A larger call is split by content into groups of at most this many samples, up to 4,096.
     tol : float, default=1e-3
         The duality gap to stop at, relative to the objective.
-    max_iter : int, default=1000
+    max_iter : int, default=10_000
     n_jobs : int, optional
     verbose : bool, default=False
 
@@ -47,24 +49,10 @@ class LowRankSRC(SRC):
         As in :class:`SRC`.
     """
 
-    def __init__(
-        self,
-        alpha: float = 0.01,
-        *,
-        eta: float = 0.05,
-        lam: float = 5.0,
-        n_neighbors: int = 3,
-        group_size: int = 512,
-        tol: float = 1e-3,
-        max_iter: int = 1000,
-        n_jobs: int | None = None,
-        verbose: bool = False,
-    ) -> None:
-        super().__init__(alpha, tol=tol, max_iter=max_iter, n_jobs=n_jobs, verbose=verbose)
-        self.eta = eta
-        self.lam = lam
-        self.n_neighbors = n_neighbors
-        self.group_size = group_size
+    eta: float
+    lam: float
+    n_neighbors: int
+    group_size: int
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
@@ -85,6 +73,7 @@ class LowRankSRC(SRC):
         return codes, unsolved if has_graph else count
 
 
+@parameters(weights="walk")
 class WeightedLowRankSRC(LowRankSRC):
     """Weighted sparse classification under low-rank supervision (Wu et al. 2018).
 
@@ -108,32 +97,7 @@ class WeightedLowRankSRC(LowRankSRC):
         As in :class:`SRC`.
     """
 
-    def __init__(
-        self,
-        alpha: float = 0.01,
-        *,
-        weights: str = "walk",
-        eta: float = 0.05,
-        lam: float = 5.0,
-        n_neighbors: int = 3,
-        group_size: int = 512,
-        tol: float = 1e-3,
-        max_iter: int = 1000,
-        n_jobs: int | None = None,
-        verbose: bool = False,
-    ) -> None:
-        super().__init__(
-            alpha,
-            eta=eta,
-            lam=lam,
-            n_neighbors=n_neighbors,
-            group_size=group_size,
-            tol=tol,
-            max_iter=max_iter,
-            n_jobs=n_jobs,
-            verbose=verbose,
-        )
-        self.weights = weights
+    weights: str
 
     def _check_parameters(self) -> None:
         super()._check_parameters()

@@ -1,0 +1,193 @@
+"""The sparse solvers and the representation classifiers."""
+
+import functools
+import itertools
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from sklearn.decomposition import sparse_encode
+from sklearn.exceptions import ConvergenceWarning
+
+import shallowfast as sf
+import sparse_peers
+from harness import Bench, in_fresh_process, load_images, median_seconds, per_class_split, timed
+from sparse_peers import unit
+
+ALPHAS = (0.001, 0.01, 0.1)
+
+
+def coding_problems(bench: Bench) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    for name, per_class in (("orl", 5), ("coil20_32", 10), ("yaleb_32", 32)):
+        X, y = load_images(bench, name)
+        train, test = per_class_split(y, per_class, 0)
+        yield name, unit(X[test]), unit(X[train])
+
+
+def lasso_objective(Y: np.ndarray, D: np.ndarray, alpha: float, codes: Any) -> float:
+    codes = codes.astype(np.float64)
+    return float(((Y - codes @ D.astype(np.float64)) ** 2).sum() / 2 + alpha * abs(codes).sum())
+
+
+def same_objective(Y: np.ndarray, D: np.ndarray, alpha: float, ours: Any, theirs: Any) -> None:
+    values = [lasso_objective(Y, D, alpha, codes) for codes in (ours, theirs)]
+    np.testing.assert_allclose(*values, rtol=1e-5)
+
+
+def lasso_against_spams(bench: Bench) -> None:
+    """SPAMS runs in float64, as its float32 misses the minimum by up to 3% on these sets."""
+    import spams
+
+    def alone(Y: np.ndarray, D: np.ndarray, **options: Any) -> Any:
+        return spams.lasso(Y.T, D=D.T, **options).T
+
+    def helped(Y: np.ndarray, D: np.ndarray, **options: Any) -> Any:
+        # The BLAS in its wheel does not know recent CPUs, so NumPy's makes the products.
+        return spams.lasso(Y.T, Q=(D @ D.T).T, q=(Y @ D.T).T, **options).T
+
+    for (name, Y, D), alpha in itertools.product(coding_problems(bench), ALPHAS):
+        Y = Y[:: len(Y) // 200]
+        doubles = Y.astype(np.float64), D.astype(np.float64)
+        options = {"lambda1": alpha, "mode": 2, "numThreads": bench.threads}
+        sides = [
+            functools.partial(sf.ops.lasso, Y, D, alpha),
+            functools.partial(sf.ops.lasso, *doubles, alpha),
+            functools.partial(alone, *doubles, **options),
+            functools.partial(helped, *doubles, **options),
+        ]
+        first, *others = (side() for side in sides)
+        for codes in others:
+            same_objective(Y, D, alpha, first, codes)
+        single, double, plain, fastest = median_seconds(*sides, repeats=3)
+        bench.record(
+            f"lasso {name} alpha={alpha}",
+            float32_s=single,
+            float64_s=double,
+            spams_s=plain,
+            spams_on_numpy_s=fastest,
+            ratio_float32=min(plain, fastest) / single,
+            ratio_float64=min(plain, fastest) / double,
+        )
+
+
+def lasso_against_scikit_learn(bench: Bench) -> None:
+    """LARS is its faster solver at this accuracy. Both sides run in float64, on 100 signals."""
+    for (name, Y, D), alpha in itertools.product(coding_problems(bench), ALPHAS):
+        Y, D = Y[:: len(Y) // 100][:100].astype(np.float64), D.astype(np.float64)
+        lars = functools.partial(sparse_encode, Y, D, algorithm="lasso_lars", alpha=alpha)
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            bench.compare(
+                f"lasso {name} alpha={alpha}",
+                functools.partial(sf.ops.lasso, Y, D, alpha),
+                {"scikit-learn": lars},
+                check=functools.partial(same_objective, Y, D, alpha),
+                repeats=1,
+            )
+
+
+def soft_threshold(bench: Bench) -> None:
+    def compare(size: int, dtype: type) -> None:
+        rng, calls = np.random.default_rng(0), max(10**7 // size, 1)
+        x, weights = rng.normal(size=size).astype(dtype), rng.random(size).astype(dtype)
+        ours, theirs, limits = (np.empty_like(x) for _ in range(3))
+
+        def fused() -> np.ndarray:
+            for _ in range(calls):
+                sf.ops.soft_threshold(x, 0.5, weights, out=ours)
+            return ours
+
+        def in_place() -> np.ndarray:
+            for _ in range(calls):
+                np.multiply(weights, 0.5, out=limits)
+                np.minimum(x, limits, out=theirs)
+                np.maximum(theirs, np.negative(limits, out=limits), out=theirs)
+                np.subtract(x, theirs, out=theirs)
+            return theirs
+
+        name = f"soft_threshold {size:,} {dtype.__name__}, {calls} calls"
+        bench.compare(name, fused, {"numpy": in_place}, check=np.testing.assert_array_equal)
+
+    for size, dtype in itertools.product((10**4, 10**5, 10**6, 10**7), (np.float32, np.float64)):
+        compare(size, dtype)
+
+
+def _low_rank(bench: Bench, name: str, count: int, lam: float = 1.0) -> None:
+    X = load_images(bench, name)[0]
+    Y = unit(X[np.random.default_rng(0).permutation(len(X))[:count]])
+
+    def objective(Z: np.ndarray) -> float:
+        return np.linalg.norm(Z, "nuc") + lam * np.linalg.norm(Y - Z @ Y, axis=1).sum()
+
+    sf.ops.low_rank_representation(Y[:10])
+    ours, (Z, _) = timed(lambda: sf.ops.low_rank_representation(Y, lam))
+    theirs, peer_Z = timed(lambda: sparse_peers.inexact_alm(Y, lam))
+    np.testing.assert_allclose(objective(Z), objective(peer_Z), rtol=1e-3)
+    bench.record(f"low rank {name} {count}", ours_s=ours, peer_s=theirs, ratio=theirs / ours)
+
+
+def low_rank(bench: Bench) -> None:
+    for name, count in (("orl", 200), ("coil20_32", 200), ("coil20_32", 700)):
+        _low_rank(bench, name, count)
+
+
+def low_rank_large(bench: Bench) -> None:
+    _low_rank(bench, "yaleb_32", 2000)
+
+
+def weighted_classifier(bench: Bench) -> None:
+    def agree(ours: np.ndarray, theirs: np.ndarray) -> None:
+        assert (ours == theirs).mean() >= 0.97
+
+    for name, per_class in (("orl", 5), ("coil20_32", 10)):
+        X, y = load_images(bench, name)
+        train, test = per_class_split(y, per_class, 0)
+        data, model = (X[train], y[train], X[test[:500]]), sf.WeightedLowRankSRC()
+        settings = model.alpha, model.eta, model.lam
+        bench.compare(
+            f"WeightedLowRankSRC {name}, {len(data[2])} samples",
+            lambda data=data, model=model: model.fit(*data[:2]).predict(data[2]),
+            {"numpy": functools.partial(sparse_peers.weighted_low_rank_src, *data, *settings)},
+            check=agree,
+            repeats=3,
+        )
+
+
+def _classify_digits(path: str, count: int) -> tuple[float, float]:
+    data = np.load(path)
+    X, y = data["X_train"], data["y_train"]
+    model = sf.WeightedLowRankSRC().fit(X[-500:], y[-500:])
+    return timed(lambda: model.score(X[:count], y[:count]))
+
+
+def large_calls(bench: Bench) -> None:
+    for count in (5_000, 20_000):
+        (seconds, accuracy), peak = in_fresh_process(_classify_digits, bench.path("mnist"), count)
+        name = f"WeightedLowRankSRC mnist, 500 atoms, {count} samples"
+        bench.record(name, seconds=seconds, peak_gb=peak, accuracy=100 * accuracy)
+
+
+def accuracy(bench: Bench) -> None:
+    models = {
+        **{cls.__name__: cls() for cls in (sf.SRC, sf.CRC, sf.LowRankSRC, sf.WeightedLowRankSRC)},
+        'weights="distance"': sf.WeightedLowRankSRC(weights="distance"),
+        "eta=0": sf.WeightedLowRankSRC(eta=0),
+    }
+    for name, per_class in (("orl", 3), ("orl", 5), ("coil20_32", 10), ("yaleb_32", 32)):
+        X, y = load_images(bench, name)
+        splits = [per_class_split(y, per_class, seed) for seed in range(10)]
+        for label, model in models.items():
+            scores = [100 * model.fit(X[a], y[a]).score(X[b], y[b]) for a, b in splits]
+            bench.record(f"{name} {per_class} {label}", mean=np.mean(scores), sd=np.std(scores))
+
+
+CASES = [
+    lasso_against_spams,
+    lasso_against_scikit_learn,
+    soft_threshold,
+    low_rank,
+    low_rank_large,
+    weighted_classifier,
+    large_calls,
+    accuracy,
+]
