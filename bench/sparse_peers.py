@@ -8,17 +8,17 @@ def unit(images: np.ndarray) -> np.ndarray:
     return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
 
-def inexact_alm(Y: np.ndarray, lam: float) -> np.ndarray:
+def inexact_alm(Y: np.ndarray, lam: float, mu: float = 0.3, tol: float = 1e-4) -> np.ndarray:
     """Algorithm 1 of Liu, Lin and Yu (2010) on an orthogonalised dictionary. Returns Z.
 
-    The published penalty of 1e-6 and tolerance of 1e-8 take about 170 steps. These take far fewer,
-    and still reach the minimum to 1e-3.
+    The published penalty of 1e-6 and tolerance of 1e-8 take about 170 steps. The defaults here
+    take far fewer, and still reach the minimum to 1e-3.
     """
     basis = np.linalg.qr(Y)[0]
     atoms = basis.T @ Y
     inverse = np.linalg.inv(atoms @ atoms.T + np.eye(len(atoms), dtype=Y.dtype))
     Z, copy_multipliers = np.zeros_like(basis), np.zeros_like(basis)
-    E, multipliers, mu = np.zeros_like(Y), np.zeros_like(Y), 0.3
+    E, multipliers = np.zeros_like(Y), np.zeros_like(Y)
     while True:
         U, s, Vt = np.linalg.svd(Z + copy_multipliers / mu, full_matrices=False)
         J = (U * np.maximum(s - 1 / mu, 0)) @ Vt
@@ -26,7 +26,7 @@ def inexact_alm(Y: np.ndarray, lam: float) -> np.ndarray:
         unexplained = Y - Z @ atoms
         E = unexplained + multipliers / mu
         E *= np.maximum(1 - lam / mu / np.linalg.norm(E, axis=1, keepdims=True), 0)
-        if max(np.abs(unexplained - E).max(), np.abs(Z - J).max()) < 1e-4:
+        if max(np.abs(unexplained - E).max(), np.abs(Z - J).max()) < tol:
             return Z @ basis.T
         multipliers += mu * (unexplained - E)
         copy_multipliers += mu * (Z - J)

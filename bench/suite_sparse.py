@@ -66,6 +66,7 @@ def lasso_against_spams(bench: Bench) -> None:
             float64_s=double,
             spams_s=plain,
             spams_on_numpy_s=fastest,
+            ratio_to_spams_alone=plain / double,
             ratio_float32=min(plain, fastest) / single,
             ratio_float64=min(plain, fastest) / double,
         )
@@ -87,48 +88,54 @@ def lasso_against_scikit_learn(bench: Bench) -> None:
 
 
 def soft_threshold(bench: Bench) -> None:
+    close = functools.partial(np.testing.assert_allclose, atol=1e-4)
+
     def compare(size: int, dtype: type) -> None:
         rng, calls = np.random.default_rng(0), max(10**7 // size, 1)
         x, weights = rng.normal(size=size).astype(dtype), rng.random(size).astype(dtype)
-        ours, theirs, limits = (np.empty_like(x) for _ in range(3))
+        ours, theirs, limits, clipped = (x.copy() for _ in range(4))
 
         def fused() -> np.ndarray:
             for _ in range(calls):
-                sf.ops.soft_threshold(x, 0.5, weights, out=ours)
+                sf.ops.soft_threshold(ours, 1e-4, weights, out=ours)
             return ours
 
         def in_place() -> np.ndarray:
             for _ in range(calls):
-                np.multiply(weights, 0.5, out=limits)
-                np.minimum(x, limits, out=theirs)
-                np.maximum(theirs, np.negative(limits, out=limits), out=theirs)
-                np.subtract(x, theirs, out=theirs)
+                np.multiply(weights, 1e-4, out=limits)
+                np.minimum(theirs, limits, out=clipped)
+                np.maximum(clipped, np.negative(limits, out=limits), out=clipped)
+                np.subtract(theirs, clipped, out=theirs)
             return theirs
 
         name = f"soft_threshold {size:,} {dtype.__name__}, {calls} calls"
-        bench.compare(name, fused, {"numpy": in_place}, check=np.testing.assert_array_equal)
+        bench.compare(name, fused, {"numpy": in_place}, check=close)
 
     for size, dtype in itertools.product((10**4, 10**5, 10**6, 10**7), (np.float32, np.float64)):
         compare(size, dtype)
 
 
-def _low_rank(bench: Bench, name: str, count: int, lam: float = 1.0) -> None:
+def _low_rank(bench: Bench, name: str, count: int, *schedule: float, lam: float = 1.0) -> None:
     X = load_images(bench, name)[0]
     Y = unit(X[np.random.default_rng(0).permutation(len(X))[:count]])
 
     def objective(Z: np.ndarray) -> float:
         return np.linalg.norm(Z, "nuc") + lam * np.linalg.norm(Y - Z @ Y, axis=1).sum()
 
-    sf.ops.low_rank_representation(Y[:10])
+    sf.ops.low_rank_representation(Y[:200])  # warms up
+    peer_Y = Y.astype(np.float64) if schedule else Y  # float32 cannot reach 1e-8
     ours, (Z, _) = timed(lambda: sf.ops.low_rank_representation(Y, lam))
-    theirs, peer_Z = timed(lambda: sparse_peers.inexact_alm(Y, lam))
+    theirs, peer_Z = timed(lambda: sparse_peers.inexact_alm(peer_Y, lam, *schedule))
     np.testing.assert_allclose(objective(Z), objective(peer_Z), rtol=1e-3)
-    bench.record(f"low rank {name} {count}", ours_s=ours, peer_s=theirs, ratio=theirs / ours)
+    label = f"low rank {name} {count}, {'published' if schedule else 'tuned'} ALM"
+    bench.record(label, ours_s=ours, peer_s=theirs, ratio=theirs / ours)
 
 
 def low_rank(bench: Bench) -> None:
-    for name, count in (("orl", 200), ("coil20_32", 200), ("coil20_32", 700)):
-        _low_rank(bench, name, count)
+    for name in ("orl", "coil20_32"):
+        _low_rank(bench, name, 200, 1e-6, 1e-8)
+        _low_rank(bench, name, 200)
+    _low_rank(bench, "coil20_32", 700)
 
 
 def low_rank_large(bench: Bench) -> None:

@@ -17,15 +17,17 @@ _TILE_ELEMENTS = 2**22
 
 def working_dtype(*arrays: Any) -> type[np.floating]:
     """Return float32 if it holds every value of the arrays' types exactly, else float64."""
-    exact = all(np.can_cast(array.dtype, np.float32) for array in arrays)
-    return np.float32 if exact else np.float64
+    for array in arrays:
+        if array.dtype.itemsize > (4 if array.dtype.kind == "f" else 2):
+            return np.float64
+    return np.float32
 
 
-def real_array(name: str, values: Any) -> Any:
-    """Return an array of real numbers, or a sparse matrix as it is."""
-    array = values if sp.issparse(values) else np.asarray(values)
+def real_array(name: str, values: Any, *, or_sparse: bool = False) -> Any:
+    array = values if or_sparse and sp.issparse(values) else np.asarray(values)
     if array.dtype.kind not in "biuf":
-        raise ValueError(f"{name} must hold real numbers, not {array.dtype}.")
+        found = type(values).__name__ if array.dtype == object else array.dtype
+        raise ValueError(f"{name} must be an array of real numbers, not {found}.")
     return array
 
 

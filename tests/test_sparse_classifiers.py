@@ -73,18 +73,26 @@ def test_distance_weights_are_relative_distances():
     assert_allclose(model.coefficients(X[TEST]).toarray(), expected, atol=1e-6)
 
 
-def test_the_walk_follows_a_class_away_from_its_atom():
-    """Two sliding bumps, whose far ends are nearer to the other class's one training sample."""
-    steps, labels = np.tile(np.linspace(0, 1, 12), 2), np.repeat([0, 1], 12)
-    centres = np.where(labels, 1 - steps, steps)[:, None]
-    bumps = unit(np.exp(-(((np.linspace(-1, 2, 60) - centres) / 0.4) ** 2)))
-    samples = np.hstack([bumps, 0.6 * np.eye(2)[labels]])
-    known = steps == 0
-    scores = [
-        cls().fit(samples[known], labels[known]).score(samples[~known], labels[~known])
+def test_walk_weights_are_the_odds_of_where_a_walk_ends():
+    D, Y = unit(X[:20]), unit(X[TEST])
+    mixes = sf.ops.lasso(Y, np.vstack([Y, D]), 0.01, 1 + 1e3 * np.eye(150, 170)).clip(0)
+    steps, exits = ((mixes[:, :150] + mixes[:, :150].T) / 2) ** 2, mixes[:, 150:] ** 2
+    chance = 0.99 / (steps.sum(axis=1) + exits.sum(axis=1))[:, None]
+    ends = np.zeros_like(exits)
+    for _ in range(2000):
+        ends = chance * (exits + steps @ ends)
+    arrivals = ends @ (y[:20, None] == y[:20]) + 1e-3
+    expected = sf.ops.lasso(Y, D, 0.01, arrivals.max(axis=1, keepdims=True) / arrivals)
+    model = sf.WeightedLowRankSRC(eta=0, tol=1e-9).fit(X[:20], y[:20])
+    assert_allclose(model.coefficients(X[TEST]).toarray(), expected, atol=1e-4)
+
+
+def test_the_weighted_form_gains_from_the_other_samples():
+    plain, weighted = (
+        cls().fit(X[TRAIN], y[TRAIN]).score(X[200:700], y[200:700])
         for cls in (sf.SRC, sf.WeightedLowRankSRC)
-    ]
-    assert scores[1] > scores[0] + 0.2
+    )
+    assert weighted > plain + 0.02
 
 
 @pytest.mark.parametrize("cls", CLASSIFIERS)

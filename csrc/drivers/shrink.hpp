@@ -15,13 +15,16 @@ namespace sf {
 template <class T>
 bool soft_threshold(const Team& team, const T* x, Index count, T threshold, const T* weights,
                     Index period, T* out) {
-  constexpr Index kTask = 1 << 16;
+  constexpr Index kTask = 1 << 16, kLine = kMaxLanes * sizeof(float);
   const auto kernel = kernels<ShrinkKernels<T>>().soft_threshold;
   std::atomic<bool> valid{true};
   team.for_each(divide_up(count, kTask), 0.1 * sizeof(T) * count, [&](Index task) {
     const Index end = std::min(count, (task + 1) * kTask);
     for (Index at = task * kTask, run; at < end; at += run) {
       run = std::min(end - at, period - at % period);
+      // A vector that straddles cache lines costs double, so a long run starts on a line.
+      const Index past_line = reinterpret_cast<std::uintptr_t>(out + at) % kLine / sizeof(T);
+      if (past_line > 0 && run > 256) run = kLine / sizeof(T) - past_line;
       const T* run_weights = weights ? weights + at % period : nullptr;
       if (!kernel(x + at, run_weights, threshold, run, out + at)) valid = false;
     }

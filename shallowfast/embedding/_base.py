@@ -153,7 +153,7 @@ class SparseGraphEmbedding(GraphEmbedding):
         scaled = signals / np.abs(inner_products(signals, atoms, threads)).max(axis=1)[:, None]
         solver = "shrinkage" if self.ridge >= 1e-5 else "auto"
         codes = lasso(
-            scaled, atoms, self.alpha, ridge=self.ridge, solver=solver, tol=1e-4, n_jobs=threads
+            scaled, atoms, self.alpha, ridge=self.ridge, solver=solver, tol=1e-3, n_jobs=threads
         )
         # Undo that scale and the penalties' shrinkage, by the factor that fits the scores best.
         fitted = codes @ atoms

@@ -11,7 +11,6 @@ from shallowfast._checks import check_choice, check_integer, check_number
 from shallowfast._rows import (
     as_rows,
     checked_energies,
-    dense,
     inner_products,
     real_array,
     row_slices,
@@ -68,7 +67,7 @@ def lasso(
     ndarray of shape (n_signals, n_atoms), or (n_atoms,)
         float32 if that holds the types of ``Y`` and ``D`` exactly, else float64.
     """
-    signals, atoms = real_array("Y", Y), real_array("D", D)
+    signals, atoms = real_array("Y", Y, or_sparse=True), real_array("D", D, or_sparse=True)
     single, dtype = signals.ndim == 1, working_dtype(signals, atoms)
     signals = as_rows("Y", signals.reshape(1, -1) if single else signals, dtype)
     atoms = as_rows("D", atoms, dtype)
@@ -121,7 +120,7 @@ def warn_of_no_convergence(message: str) -> None:
 def _check_weights(weights: Any, n: int, m: int, dtype: type[np.floating]) -> np.ndarray:
     if weights is None:
         return np.ones((1, m), dtype)
-    array = dense(real_array("weights", weights))
+    array = real_array("weights", weights)
     if array.shape not in ((m,), (1, m), (n, m)):
         raise ValueError(f"weights must have shape ({m},) or ({n}, {m}), not {array.shape}.")
     if not 0 <= array.min(initial=0) <= array.max(initial=0) <= np.finfo(dtype).max:
@@ -132,7 +131,7 @@ def _check_weights(weights: Any, n: int, m: int, dtype: type[np.floating]) -> np
 def _check_graph(graph: Any, n: int, dtype: type[np.floating]) -> Any:
     if graph is None:
         return None
-    matrix = real_array("graph", graph)
+    matrix = real_array("graph", graph, or_sparse=True)
     if matrix.shape != (n, n):
         raise ValueError(f"graph must have shape ({n}, {n}), not {matrix.shape}.")
     matrix = sp.csr_array(matrix, dtype=dtype)

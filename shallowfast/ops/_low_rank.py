@@ -79,7 +79,7 @@ def low_rank_representation(
     E : ndarray of shape (n_samples, n_features)
         Both are float32 if that holds the type of ``Y`` exactly, else float64.
     """
-    array = real_array("Y", Y)
+    array = real_array("Y", Y, or_sparse=True)
     samples = as_rows("Y", array, working_dtype(array))
     if 0 in samples.shape:
         raise ValueError(f"Y must not be empty; its shape is {samples.shape}.")

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from shallowfast import _core
 from shallowfast._checks import check_number
-from shallowfast._rows import dense, real_array, working_dtype
+from shallowfast._rows import real_array, working_dtype
 from shallowfast._runtime import thread_count
 
 BAD_WEIGHTS = "weights must be finite and not negative."
@@ -40,23 +40,24 @@ def soft_threshold(
     ndarray of the shape of ``x``
         float32 if that holds the type of ``x`` exactly, else float64.
     """
-    values = dense(real_array("x", x))
-    threshold, dtype = check_number("threshold", threshold), working_dtype(values)
-    values = np.asarray(values, dtype=dtype, order="C")
+    values, threshold = real_array("x", x), check_number("threshold", threshold)
+    values = np.asarray(values, dtype=working_dtype(values), order="C")
     pattern = None if weights is None else _repeating_pattern(weights, values)
     if out is None:
         out = np.empty_like(values)
     else:
         _check_out(out, values)
         values, pattern = _apart_from(out, values), _apart_from(out, pattern)
-    if not _core.soft_threshold(values, threshold, pattern, out, thread_count(n_jobs)):
+    # Counting the cores takes longer than a small array does.
+    threads = 1 if n_jobs is None and values.size < 2**18 else thread_count(n_jobs)
+    if not _core.soft_threshold(values, threshold, pattern, out, threads):
         raise ValueError(BAD_WEIGHTS)
     return out
 
 
 def _repeating_pattern(weights: ArrayLike, x: np.ndarray) -> np.ndarray:
     """Return weights that, repeated end to end, match ``x`` in memory order."""
-    array = dense(real_array("weights", weights))
+    array = real_array("weights", weights)
     if array.shape != x.shape:
         try:
             array = np.broadcast_to(array, x.shape)
