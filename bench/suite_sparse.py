@@ -76,13 +76,15 @@ def lasso_against_scikit_learn(bench: Bench) -> None:
     """LARS is its faster solver at this accuracy. Both sides run in float64, on 100 signals."""
     for (name, Y, D), alpha in itertools.product(coding_problems(bench), ALPHAS):
         Y, D = Y[:: len(Y) // 100][:100].astype(np.float64), D.astype(np.float64)
-        lars = functools.partial(sparse_encode, Y, D, algorithm="lasso_lars", alpha=alpha)
+        # LARS stops within a fixed distance of alpha, which is too soon unless all is scaled up.
+        Y, scaled = 1e4 * Y, 1e4 * alpha
+        lars = functools.partial(sparse_encode, Y, D, algorithm="lasso_lars", alpha=scaled)
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             bench.compare(
                 f"lasso {name} alpha={alpha}",
-                functools.partial(sf.ops.lasso, Y, D, alpha),
+                functools.partial(sf.ops.lasso, Y, D, scaled),
                 {"scikit-learn": lars},
-                check=functools.partial(same_objective, Y, D, alpha),
+                check=functools.partial(same_objective, Y, D, scaled),
                 repeats=1,
             )
 

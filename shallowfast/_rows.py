@@ -5,14 +5,11 @@ from typing import Any, TypeAlias
 import numpy as np
 import scipy.sparse as sp
 
+from shallowfast import _core
 from shallowfast._runtime import require_memory
 from shallowfast._tasks import even_slices, map_tasks
 
 Rows: TypeAlias = Any  # a 2-D ndarray or a csr_array, of float32 or float64
-
-# BLAS does about this many multiply-adds in the time that a sparse product takes for one.
-SPARSE_COST = 100
-_TILE_ELEMENTS = 2**22
 
 
 def working_dtype(*arrays: Any) -> type[np.floating]:
@@ -94,18 +91,19 @@ def inner_products(a: Rows, b: Rows, threads: int = 1) -> np.ndarray:
     """Return ``a @ b.T`` as a dense array. Passing one matrix twice halves the work."""
     shape = a.shape[0], b.shape[0]
     require_memory(
-        shape[0] * shape[1] * a.dtype.itemsize,
+        shape[0] * shape[1] * (12 if sp.issparse(a) and sp.issparse(b) else a.dtype.itemsize),
         f"The inner products of {shape[0]:,} by {shape[1]:,} vectors",
         "Use fewer of them.",
     )
-    if sp.issparse(a) and sp.issparse(b):
-        return _sparse_inner_products(a, b, threads)
+    if sp.issparse(a) and sp.issparse(b) and a.dtype == b.dtype == np.float32:
+        left = compiled_rows(a, threads)
+        return left.gram(left if a is b else compiled_rows(b, threads), threads).astype(a.dtype)
     out = np.empty(shape, a.dtype)
     if sp.issparse(a) or sp.issparse(b):
         rows, other, view = (a, b, out) if sp.issparse(a) else (b, a, out.T)
-        columns = np.ascontiguousarray(other.T)
+        columns = transposed(other) if sp.issparse(other) else np.ascontiguousarray(other.T)
         parts = row_slices(rows.shape[0])
-        map_tasks(lambda part: np.copyto(view[part], rows[part] @ columns), parts, threads)
+        map_tasks(lambda part: np.copyto(view[part], dense(rows[part] @ columns)), parts, threads)
         return out
 
     def fill(tile: tuple[slice, slice]) -> None:
@@ -121,21 +119,11 @@ def inner_products(a: Rows, b: Rows, threads: int = 1) -> np.ndarray:
     return out
 
 
-def _sparse_inner_products(a: Rows, b: Rows, threads: int) -> np.ndarray:
-    """Histograms put most of their entries in a few columns. Those go to BLAS as dense tiles."""
-    counts = [np.bincount(rows.indices, minlength=a.shape[1]) for rows in (a, b)]
-    pairs = counts[0] * counts[1]
-    # A tile costs its product, and about one sparse multiply-add an entry to fill.
-    is_full = pairs > a.shape[0] * b.shape[0] / SPARSE_COST + a.shape[0] + b.shape[0]
-    full, thin = np.flatnonzero(is_full), np.flatnonzero(~is_full & (pairs > 0))
-    out = np.empty((a.shape[0], b.shape[0]), a.dtype)
-    left, right = a[:, thin], b[:, thin].T.tocsr()
-    parts = row_slices(len(out))
-    map_tasks(lambda part: (left[part] @ right).toarray(out=out[part]), parts, threads)
-    if len(full):
-        left = a[:, full].tocsc()
-        right = left if a is b else b[:, full].tocsc()
-        for columns in even_slices(len(full), max(_TILE_ELEMENTS // max(out.shape), 1024)):
-            tile = left[:, columns].toarray()
-            out += inner_products(tile, tile if a is b else right[:, columns].toarray(), threads)
-    return out
+def compiled_rows(rows: Rows, threads: int) -> _core.SparseFeatures:
+    """Hand a canonical float32 CSR matrix to the compiled core."""
+    if rows.shape[1] >= 2**31:
+        raise ValueError(f"{rows.shape[1]:,} features are too many: the limit is 2³¹.")
+    starts = np.ascontiguousarray(rows.indptr, np.int64)
+    indices = np.ascontiguousarray(rows.indices, np.int32)
+    values = np.ascontiguousarray(rows.data)
+    return _core.SparseFeatures(starts, indices, values, rows.shape[1], threads)

@@ -158,6 +158,8 @@ def test_sparse_input_and_threads_change_nothing(cls, n):
     expected = cls(4, n_jobs=1).fit_transform(X[:n], y[:n])
     assert_array_equal(cls(4, n_jobs=3).fit_transform(X[:n], y[:n]), expected)
     assert_allclose(cls(4).fit_transform(sp.csc_matrix(X[:n]), y[:n]), expected, atol=1e-6)
+    single = cls(4).fit_transform(sp.csr_array(X[:n], dtype=np.float32), y[:n])
+    assert_parallel(single.T, expected.T, tol=1e-3)
 
 
 @pytest.mark.parametrize("convert", [np.asarray, sp.csr_array])

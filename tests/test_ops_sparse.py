@@ -138,12 +138,13 @@ def test_lasso_takes_sparse_matrices_and_one_signal(rng):
     assert ops.lasso(Y[:0], D, 0.01).shape == (0, 30)
 
 
-def test_inner_products_of_columns_both_full_and_thin(rng):
-    density = np.where(np.arange(3000) % 2, 0.5, 0.01)
-    a, b = (rng.random((n, 3000)) * (rng.random((n, 3000)) < density) for n in (150, 140))
-    sparse = sp.csr_array(a)
-    assert_allclose(_rows.inner_products(sparse, sp.csr_array(b), 2), a @ b.T)
-    assert_allclose(_rows.inner_products(sparse, sparse, 2), a @ a.T)
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("convert", [np.asarray, sp.csr_array])
+def test_inner_products_across_tiles(rng, dtype, convert):
+    a, b = (rng.normal(size=(n, 30)).clip(0).astype(dtype) for n in (301, 2100))
+    rows = convert(a)
+    assert_allclose(_rows.inner_products(rows, convert(b), 2), a @ b.T, rtol=1e-5)
+    assert_allclose(_rows.inner_products(rows, rows, 2), a @ a.T, rtol=1e-5)
 
 
 def test_results_ignore_the_thread_count(rng):

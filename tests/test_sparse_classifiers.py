@@ -31,7 +31,11 @@ def inapplicable_checks(estimator):
     return reasons
 
 
-@parametrize_with_checks([cls() for cls in CLASSIFIERS], expected_failed_checks=inapplicable_checks)
+# Weak links, since strong ones converge slowly on the checks' hundreds of atoms in a plane.
+@parametrize_with_checks(
+    [sf.SRC(), sf.CRC(), sf.LowRankSRC(eta=1e-3), sf.WeightedLowRankSRC(eta=1e-3)],
+    expected_failed_checks=inapplicable_checks,
+)
 def test_estimator_checks(estimator, check):
     check(estimator)
 
@@ -109,7 +113,7 @@ def test_every_form_of_input_gives_the_same_scores(cls, monkeypatch):
         monkeypatch.setattr(_base, "_KEPT_GRAM_BYTES", kept)
         monkeypatch.setattr(_base, "MAX_GRAM_BYTES", kept)
         monkeypatch.setattr(_coding_problem, "MAX_GRAM_BYTES", kept)
-        for train in (X[TRAIN], sp.csr_matrix(X[TRAIN])):
+        for train in (X[TRAIN], sp.csr_matrix(X[TRAIN]), sp.csr_array(X[TRAIN], dtype=np.uint8)):
             assert_allclose(scores(train, sp.csc_array(X[TEST])), expected, atol=0.02)
 
 

@@ -34,14 +34,18 @@ def principal_subspace(rows: Rows, energy: float, at_least: int, threads: int) -
     if min(n, width) > MAX_EIGENPROBLEM:
         some = rows[np.sort(np.random.default_rng(0).permutation(n)[:MAX_EIGENPROBLEM])]
     is_wide = some.shape[0] < width
-    # float32 sees a few digits of the spectrum: not its tail, nor what centring cancels.
-    quick = rows.dtype == np.float32 and energy <= 0.99 and not sp.issparse(rows)
+    # float32 sees the head of the spectrum, but not its tail.
+    quick = rows.dtype == np.float32 and energy <= 0.99
     for dtype in (np.float32, np.float64) if quick else (np.float64,):
         shifted, offset = some.astype(dtype, copy=False), mean.astype(dtype)
         if not sp.issparse(rows):
             shifted, offset = shifted - offset, np.zeros_like(offset)
         variances, vectors = symmetric_eigen(_centred_gram(shifted, offset, is_wide, threads))
-        noise = n * (mean @ mean) * max(np.finfo(rows.dtype).eps ** 2, 1e-15 * sp.issparse(rows))
+        # What is left of the mean: by the data's own rounding, and by centring after the products.
+        residue = np.finfo(rows.dtype).eps ** 2 * (mean @ mean) + 8 * np.finfo(dtype).eps * (
+            offset @ offset
+        )
+        noise = some.shape[0] * residue
         rank = min(numerical_rank(variances), int(np.sum(variances > noise)), n - 1)
         if rank >= at_least:
             break

@@ -102,7 +102,7 @@ class CodingProblem:
         if self.gram is not None and len(self.gram) < 2 * self.atoms.shape[1]:
             return codes @ self.gram
         if sp.issparse(self.atoms):
-            return inner_products(sp.csr_array(codes) @ self.atoms, self.atoms)
+            return inner_products((sp.csr_array(codes) @ self.atoms).sorted_indices(), self.atoms)
         return (codes @ self.atoms) @ self.atoms.T
 
     def descent(self, codes: np.ndarray) -> np.ndarray:

@@ -94,7 +94,8 @@ def low_rank_representation(
     )
     checked_energies("Y", samples)
     with serial_blas():
-        mixing, basis, solved = low_rank_factors(samples, lam, solver, tol, max_iter, threads)
+        doubles = samples.astype(np.float64, copy=False)  # a Gram matrix halves the digits
+        mixing, basis, solved = low_rank_factors(doubles, lam, solver, tol, max_iter, threads)
         mixing, basis = mixing.astype(samples.dtype), basis.astype(samples.dtype)
         fitted = inner_products(
             mixing, inner_products(transposed(samples), basis.T, threads), threads
@@ -108,7 +109,7 @@ def low_rank_factors(
     samples: Rows, lam: float, solver: str, tol: float, max_iter: int, threads: int = 1
 ) -> tuple[np.ndarray, np.ndarray, bool]:
     """Return W and U, with Z = W Uᵀ, and whether the solver converged."""
-    exact_basis, singular_values = thin_svd(samples.astype(np.float64, copy=False), threads)
+    exact_basis, singular_values = thin_svd(samples, threads)
     lam *= float(singular_values.max(initial=0))
     if lam * np.sqrt(len(exact_basis)) <= 1:  # the error's gradient cannot pay for any rank
         return np.zeros_like(exact_basis), exact_basis, True

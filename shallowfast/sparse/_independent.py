@@ -76,7 +76,7 @@ class CRC(RepresentationClassifier):
 
     Attributes
     ----------
-    classes_, atoms_, atom_classes_
+    classes_, atoms_, atom_classes_, gram_
         As in :class:`SRC`.
     projection_ : ndarray of shape (n_training_samples, n_features)
         Maps a sample to its coefficients. For sparse atoms with more features than samples it is
@@ -101,11 +101,12 @@ class CRC(RepresentationClassifier):
         return sp.issparse(self.atoms_) and self.atoms_.shape[0] < self.atoms_.shape[1]
 
     def _prepare(self, threads: int) -> None:
-        # The condition number is about n_samples / alpha, too much for float32.
-        atoms = self.atoms_.astype(np.float64, copy=False)
+        # The condition number is about n_samples / alpha, too much to invert in float32.
+        atoms = self.atoms_ if self._is_kernel_form() else self.atoms_.astype(np.float64)
         is_wide = atoms.shape[0] < atoms.shape[1]
         short = atoms if is_wide else transposed(atoms)
-        system = inner_products(short, short, threads)
+        system = inner_products(short, short, threads).astype(np.float64, copy=False)
+        self.gram_ = system.astype(atoms.dtype) if self._is_kernel_form() else None
         system.flat[:: len(system) + 1] += self.alpha
         root, failed = scipy.linalg.lapack.dpotrf(system.T, overwrite_a=True)
         if failed:
@@ -118,8 +119,8 @@ class CRC(RepresentationClassifier):
             left, right = (inverse, dense(atoms).T) if is_wide else (atoms, inverse)
             self.projection_ = inner_products(left, right, threads).astype(self.atoms_.dtype)
 
-    def _gram(self, n_samples: int, threads: int) -> None:
-        return None
+    def _gram(self, n_samples: int, threads: int) -> np.ndarray | None:
+        return self.gram_
 
     def _code(self, samples: Rows, problem: CodingProblem) -> tuple[np.ndarray, int]:
         source = problem.targets.astype(np.float64) if self._is_kernel_form() else samples

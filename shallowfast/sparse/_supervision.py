@@ -18,7 +18,9 @@ _LEAST_ARRIVAL = 1e-3  # caps the weights at about a thousand
 
 def low_rank_graph(samples: Rows, lam: float, n_neighbors: int, max_iter: int) -> tuple[Any, bool]:
     """Return the strongest mutual links of (|Z| + |Z|ᵀ) / 2, and whether Z converged."""
-    mixing, basis, solved = low_rank_factors(samples, lam, "admm", _LOW_RANK_TOL, max_iter)
+    # float64 sees more of the spectrum, but only float32 has a fast sparse product.
+    source = samples if sp.issparse(samples) else samples.astype(np.float64, copy=False)
+    mixing, basis, solved = low_rank_factors(source, lam, "admm", _LOW_RANK_TOL, max_iter)
     affinity = np.abs(mixing.astype(samples.dtype) @ basis.astype(samples.dtype).T)
     affinity += affinity.T
     # With a unit diagonal, a link is a cosine, and typical samples do not take all the links.
