@@ -47,7 +47,7 @@ def lasso_against_spams(bench: Bench) -> None:
         return spams.lasso(Y.T, Q=(D @ D.T).T, q=(Y @ D.T).T, **options).T
 
     for (name, Y, D), alpha in itertools.product(coding_problems(bench), ALPHAS):
-        Y = Y[:: len(Y) // 200]
+        Y = Y if alpha > 0.001 else Y[:: len(Y) // 200]  # or SPAMS would take a minute
         doubles = Y.astype(np.float64), D.astype(np.float64)
         options = {"lambda1": alpha, "mode": 2, "numThreads": bench.threads}
         sides = [
@@ -73,9 +73,10 @@ def lasso_against_spams(bench: Bench) -> None:
 
 
 def lasso_against_scikit_learn(bench: Bench) -> None:
-    """LARS is its faster solver at this accuracy. Both sides run in float64, on 100 signals."""
+    """LARS is its faster solver at this accuracy. Both sides run in float64."""
     for (name, Y, D), alpha in itertools.product(coding_problems(bench), ALPHAS):
-        Y, D = Y[:: len(Y) // 100][:100].astype(np.float64), D.astype(np.float64)
+        Y = Y if alpha > 0.001 else Y[:: len(Y) // 100]  # or LARS would take minutes
+        Y, D = Y.astype(np.float64), D.astype(np.float64)
         # LARS stops within a fixed distance of alpha, which is too soon unless all is scaled up.
         Y, scaled = 1e4 * Y, 1e4 * alpha
         lars = functools.partial(sparse_encode, Y, D, algorithm="lasso_lars", alpha=scaled)
@@ -85,7 +86,7 @@ def lasso_against_scikit_learn(bench: Bench) -> None:
                 functools.partial(sf.ops.lasso, Y, D, scaled),
                 {"scikit-learn": lars},
                 check=functools.partial(same_objective, Y, D, scaled),
-                repeats=1,
+                repeats=1 if name == "yaleb_32" else 3,
             )
 
 

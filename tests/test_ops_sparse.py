@@ -60,6 +60,7 @@ def test_soft_threshold_of_views_and_special_values(isa):
     x = np.arange(40.0)
     assert_array_equal(ops.soft_threshold(x[::-2], 1), x[::-2] - 1)
     assert_array_equal(ops.soft_threshold(x[:-1], 0, out=x[1:]), np.arange(39))
+    assert_array_equal(ops.soft_threshold(np.float32([2, 2]), 1e300, [0, 1]), [2, 0])
     special = [np.nan, np.inf, -np.inf]
     assert_array_equal(ops.soft_threshold(special, 1), special)
 
@@ -172,6 +173,7 @@ def test_lasso_warns_when_it_stops_early(rng, options):
         ({"D": np.ones(3)}, "2-D"),
         ({"D": np.eye(3) * 1j}, "real numbers"),
         ({"alpha": -1}, "alpha"),
+        ({"ridge": 1e300}, "ridge is too large"),
         ({"weights": np.ones(2)}, "weights must have shape"),
         ({"graph": -np.ones((2, 2))}, "not negative"),
         ({"graph": np.ones((3, 3))}, "graph must have shape"),

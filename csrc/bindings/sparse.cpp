@@ -1,3 +1,5 @@
+#include <limits>
+
 #include "bindings/common.hpp"
 #include "drivers/barycenter.hpp"
 #include "drivers/shrink.hpp"
@@ -12,6 +14,8 @@ bool soft_threshold_array(const Input<T>& x, double threshold,
   const Index count = x.size(), period = weights ? weights->size() : count;
   require(out.size() == count && (count == 0 || period > 0), "bad sizes");
   T* result = out.mutable_data();
+  // An infinite threshold times a zero weight would be NaN.
+  threshold = std::min<double>(threshold, std::numeric_limits<T>::max());
   return with_team(threads, [&](const Team& team) {
     return soft_threshold<T>(team, x.data(), count, T(threshold),
                              weights ? weights->data() : nullptr, period, result);

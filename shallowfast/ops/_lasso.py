@@ -86,6 +86,8 @@ def lasso(
         "Code the signals in batches.",
     )
     penalties, links = _check_weights(weights, n, m, dtype), _check_graph(graph, n, dtype)
+    if max(alpha * float(penalties.max(initial=1)), ridge) > float(np.finfo(dtype).max) ** 0.75:
+        raise ValueError(f"alpha, weights or ridge is too large for {signals.dtype}.")
     signal_energies = checked_energies("Y", signals)
     checked_energies("D", atoms)
     wants_gram = solver != "shrinkage" or m < 2 * atoms.shape[1]
