@@ -96,8 +96,9 @@ def inner_products(a: Rows, b: Rows, threads: int = 1) -> np.ndarray:
         "Use fewer of them.",
     )
     if sp.issparse(a) and sp.issparse(b) and a.dtype == b.dtype == np.float32:
-        left = compiled_rows(a, threads)
-        return left.gram(left if a is b else compiled_rows(b, threads), threads).astype(a.dtype)
+        left, harmonic = compiled_rows(a, threads), False
+        right = left if a is b else compiled_rows(b, threads)
+        return left.gram(right, harmonic, threads).astype(a.dtype)
     out = np.empty(shape, a.dtype)
     if sp.issparse(a) or sp.issparse(b):
         rows, other, view = (a, b, out) if sp.issparse(a) else (b, a, out.T)

@@ -18,8 +18,9 @@ _LEAST_ARRIVAL = 1e-3  # caps the weights at about a thousand
 
 def low_rank_graph(samples: Rows, lam: float, n_neighbors: int, max_iter: int) -> tuple[Any, bool]:
     """Return the strongest mutual links of (|Z| + |Z|ᵀ) / 2, and whether Z converged."""
-    # float64 sees more of the spectrum, but only float32 has a fast sparse product.
-    source = samples if sp.issparse(samples) else samples.astype(np.float64, copy=False)
+    # float64 sees more of the spectrum. Wide histograms do not need it, and multiply slowly in it.
+    is_histogram = sp.issparse(samples) and samples.shape[1] > 8 * samples.shape[0]
+    source = samples if is_histogram else samples.astype(np.float64, copy=False)
     mixing, basis, solved = low_rank_factors(source, lam, "admm", _LOW_RANK_TOL, max_iter)
     affinity = np.abs(mixing.astype(samples.dtype) @ basis.astype(samples.dtype).T)
     affinity += affinity.T
