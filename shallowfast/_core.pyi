@@ -76,6 +76,20 @@ class SparseFeatures(Features):
 class CodeFeatures(Features):
     def __init__(self, plan: CellPlan, codes: ndarray, folded: bool) -> None: ...
 
+def sweep_gram(
+    gram: ndarray,
+    rows: ndarray,
+    labels: ndarray,
+    positive_costs: ndarray,
+    negative_costs: ndarray,
+    duals: ndarray,
+    scores: ndarray,
+    gaps: ndarray,
+    tolerance: float,
+    sweeps: int,
+    seed: int,
+    threads: int,
+) -> None: ...
 def solve_box(
     factors: ndarray,
     factor_squares: ndarray,

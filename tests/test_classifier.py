@@ -13,7 +13,7 @@ import shallowfast as sf
 from shallowfast import _runtime
 from shallowfast._linear import GramModel
 from shallowfast._matrices import RecomputedMatrix
-from shallowfast.svm import _plan, _sketch, _solver
+from shallowfast.svm import _batches, _plan, _sketch
 
 X, y = oracles.textures(240, (12, 12))
 NET = sf.PCANet((3, 5), 3, 6)
@@ -24,7 +24,7 @@ def form(request, monkeypatch):
     """Put small problems through the form meant for few samples, and the one for many."""
     if request.param == "batches":
         monkeypatch.setattr(_plan, "_MOST_GRAM_ROWS", 0)
-        monkeypatch.setattr(_solver, "BATCH_ROWS", 50)
+        monkeypatch.setattr(_batches, "BATCH_ROWS", 50)
 
 
 def objective(model, features, labels, C):
@@ -72,14 +72,14 @@ def test_the_reported_gap_bounds_the_true_one(isa, form, tol):
 
 def test_it_converges_whatever_the_sketch_is_worth(monkeypatch):
     monkeypatch.setattr(_plan, "_MOST_GRAM_ROWS", 0)
-    monkeypatch.setattr(_solver, "BATCH_ROWS", 16)
+    monkeypatch.setattr(_batches, "BATCH_ROWS", 16)
     monkeypatch.setattr(_sketch, "_leading_components", lambda design, rng: np.zeros((240, 1)))
     assert sf.ShallowClassifier(NET, C=1.0, tol=1e-4).fit(X, y).duality_gap_ <= 1e-4
 
 
 def test_stopping_early_warns(form):
     with pytest.warns(ConvergenceWarning, match="duality gap"):
-        assert sf.ShallowClassifier(NET, tol=1e-9, max_iter=1).fit(X, y).n_iter_ == 1
+        assert sf.ShallowClassifier(NET, tol=1e-30, max_iter=1).fit(X, y).n_iter_ == 1
 
 
 @pytest.mark.parametrize("classes", [2, 3])

@@ -1,6 +1,7 @@
 #include "bindings/arrays.hpp"
 #include "drivers/box_solver.hpp"
 #include "drivers/code_features.hpp"
+#include "drivers/gram_solver.hpp"
 #include "drivers/stored_features.hpp"
 
 namespace sf {
@@ -17,11 +18,11 @@ Panels panels_of(const py::array& weights, Index columns) {
   return {weights.shape(0), weights.shape(2)};
 }
 
-Rows rows_of(const Input<std::int64_t>& array, const Features& features) {
+Rows rows_of(const Input<std::int64_t>& array, Index samples) {
   const Rows rows(array.data(), array.size());
-  require(std::all_of(rows.begin(), rows.end(),
-                      [&](Index row) { return row >= 0 && row < features.samples; }),
-          "a row is out of range");
+  require(
+      std::all_of(rows.begin(), rows.end(), [&](Index row) { return row >= 0 && row < samples; }),
+      "a row is out of range");
   return rows;
 }
 
@@ -32,7 +33,7 @@ void require_matrix(const py::array& array, Index rows, Index columns) {
 
 Output<double> score(const Features& features, const Input<std::int64_t>& indices,
                      const Input<float>& weights, int threads) {
-  const Rows rows = rows_of(indices, features);
+  const Rows rows = rows_of(indices, features.samples);
   const Panels panels = panels_of(weights, features.columns());
   Output<double> scores({Index(rows.size()), panels.classes()});
   double* data = scores.mutable_data();
@@ -49,7 +50,7 @@ void require_unfolded(const Features& features) {
 
 Output<double> add(const Features& features, const Input<std::int64_t>& indices,
                    const Input<float>& coefficients, Output<float> weights, int threads) {
-  const Rows rows = rows_of(indices, features);
+  const Rows rows = rows_of(indices, features.samples);
   const Panels panels = panels_of(weights, features.columns());
   require_matrix(coefficients, rows.size(), panels.classes());
   require_unfolded(features);
@@ -130,6 +131,30 @@ Output<float> solve_box(const Input<float>& factors, const Input<float>& factor_
   return step;
 }
 
+void sweep_gram(const Input<double>& gram, const Input<std::int64_t>& rows,
+                const Input<std::int64_t>& labels, const Input<double>& positive_costs,
+                const Input<double>& negative_costs, Output<double> duals, Output<double> scores,
+                Output<double> gaps, double tolerance, Index sweeps, std::uint32_t seed,
+                int threads) {
+  const Index samples = labels.size(), classes = gaps.size();
+  require(gram.size() == samples * samples && positive_costs.size() == samples &&
+              negative_costs.size() == samples && duals.size() == classes * samples &&
+              scores.size() == duals.size(),
+          "the problem's arrays do not agree");
+  const GramProblem problem{gram.data(),
+                            samples,
+                            classes,
+                            rows_of(rows, samples),
+                            labels.data(),
+                            positive_costs.data(),
+                            negative_costs.data(),
+                            duals.mutable_data(),
+                            scores.mutable_data(),
+                            gaps.mutable_data()};
+  with_team(threads,
+            [&](const Team& team) { sweep_gram_problem(team, problem, tolerance, sweeps, seed); });
+}
+
 }  // namespace
 
 // Features are views, so they take their arrays unconverted and keep them alive.
@@ -166,6 +191,10 @@ void bind_linear(py::module_& module) {
            }),
            py::keep_alive<1, 2>(), py::keep_alive<1, 3>());
   module.def("solve_box", solve_box);
+  module.def("sweep_gram", sweep_gram, arg("gram"), arg("rows"), arg("labels"),
+             arg("positive_costs"), arg("negative_costs"), arg("duals").noconvert(),
+             arg("scores").noconvert(), arg("gaps").noconvert(), arg("tolerance"), arg("sweeps"),
+             arg("seed"), arg("threads"));
 }
 
 }  // namespace sf

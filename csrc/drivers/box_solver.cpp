@@ -1,7 +1,8 @@
 #include "drivers/box_solver.hpp"
 
 #include <numeric>
-#include <random>
+
+#include "drivers/shuffle.hpp"
 
 namespace sf {
 
@@ -26,9 +27,7 @@ void solve_box_problem(const Team& team, const BoxProblem& problem, Panels panel
       const double gain = std::accumulate(decrease.begin(), decrease.end(), 0.0);
       total += gain;
       if (!(gain > tolerance * total)) break;
-      // Not std::shuffle, whose order differs between standard libraries.
-      for (std::uint64_t i = order.size(); i > 1; --i)
-        std::swap(order[i - 1], order[random() * i >> 32]);
+      shuffle(order, random);
     }
   });
 }

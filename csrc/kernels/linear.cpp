@@ -275,6 +275,12 @@ void score_harmonic(SparseRow row, const float* weights, float* scores) {
   sum.write(scores);
 }
 
+void add_scaled(double factor, const double* __restrict values, Index count,
+                double* __restrict to) {
+  SF_UNROLL_BY(4)
+  for (Index i = 0; i < count; ++i) to[i] += factor * values[i];
+}
+
 double sum_of_squares(const float* values, Index count) {
   constexpr Index kStep = Doubles::size;
   Doubles sums[2] = {Doubles(0.0), Doubles(0.0)};
@@ -305,6 +311,6 @@ constexpr PanelKernels kPanelKernels{
 }  // namespace
 
 SF_DEFINE_KERNELS(LinearKernels, {kPanelKernels<4>, kPanelKernels<8>, kPanelKernels<16>},
-                  score_harmonic, sum_of_squares)
+                  score_harmonic, add_scaled, sum_of_squares)
 
 }  // namespace sf

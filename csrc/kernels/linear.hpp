@@ -67,6 +67,7 @@ struct LinearKernels {
   PanelKernels panels[3];  // of 4, 8 and 16 classes
   // Like score_sparse for 16 classes, with vw / (v + w) in place of vw.
   void (*score_harmonic)(SparseRow row, const float* weights, float* scores);
+  void (*add_scaled)(double factor, const double* values, Index count, double* to);
   double (*sum_of_squares)(const float* values, Index count);
 };
 SF_DECLARE_KERNELS(LinearKernels);

@@ -22,11 +22,12 @@ from shallowfast._sources import (
     make_source,
     take_samples,
 )
+from shallowfast.svm._batches import BatchSolver
 from shallowfast.svm._cost import best_classes, cross_validate, rule_of_thumb
 from shallowfast.svm._design import Design
+from shallowfast.svm._gram import GramSolver
 from shallowfast.svm._plan import Plan
-from shallowfast.svm._sketch import Sketch
-from shallowfast.svm._solver import Problem, Solution, Solver
+from shallowfast.svm._problem import Problem, Solution, Solver
 
 _VALIDATION_TOL = 0.02
 
@@ -148,21 +149,19 @@ class ShallowClassifier(ClassifierMixin, BaseEstimator):
     ) -> None:
         threads = thread_count(self.n_jobs)
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
-        solved = design.gram_factor(threads) if plan.solves_gram else design
         with progress("Training", None, self.verbose) as advance:
-            sketch = Sketch.of(solved, rng, exact=plan.solves_gram)
+            solver: Solver = (GramSolver if plan.solves_gram else BatchSolver)(design, rng, threads)
 
             def solve(problem: Problem, tol: float = max(self.tol, _VALIDATION_TOL)) -> Solution:
-                solver = Solver(solved, sketch, problem, rng, threads)
-                return solver.solve(tol, self.max_iter, lambda: advance(1))
+                return solver.solve(problem, tol, self.max_iter, lambda: advance(1))
 
             if isinstance(self.C, str):
                 cost = rule_of_thumb(
-                    solved, sketch, np.resize(weights, design.n_rows), self._least_auto_cost
+                    solver, np.resize(weights, design.n_rows), self._least_auto_cost
                 )
                 if self.C == "cv":
                     cost *= cross_validate(
-                        solved, problem.scaled(cost), labels, weights, solve, rng
+                        solver, problem.scaled(cost), labels, weights, solve, rng
                     )
             else:
                 cost = float(self.C)
@@ -240,7 +239,7 @@ def _make_models(plan: Plan, design: Design, solution: Solution) -> list[Any]:
             for matrix, scale in zip(design.matrices, design.scales, strict=True)
         ]
     weights = solution.weights
-    if plan.solves_gram:
+    if weights is None:
         weights = design.weights_from(np.arange(design.n_rows), solution.duals)
     return [
         WeightModel(np.divide(x, scale, out=x))

@@ -6,25 +6,21 @@ from dataclasses import replace
 import numpy as np
 
 from shallowfast._matrices import split
-from shallowfast.svm._design import Design
-from shallowfast.svm._sketch import Sketch
-from shallowfast.svm._solver import BATCH_ROWS, Problem, Solution
+from shallowfast.svm._problem import Problem, Solution, Solver
 
 _FOLDS = 3
 # Multiples of the rule's C. The first wins a tie.
 _CANDIDATES = (1, 1 / 3, 3, 1 / 10, 1 / 30, 10)
 
 
-def rule_of_thumb(design: Design, sketch: Sketch, sample_weight: np.ndarray, least: float) -> float:
+def rule_of_thumb(solver: Solver, sample_weight: np.ndarray, least: float) -> float:
     """Return a C that is larger for few samples, and for features that all samples mostly share."""
-    mean = np.average(sketch.factors[:, :-1], axis=0, weights=sample_weight)
-    total = np.average(design.squared_norms, weights=sample_weight)
     scarcity = np.clip(20000 / sample_weight.sum(), least, 30)
-    return float(scarcity / max(total - mean @ mean, 0.03))
+    return float(scarcity / max(solver.variance(sample_weight), 0.03))
 
 
 def cross_validate(
-    design: Design,
+    solver: Solver,
     problem: Problem,
     labels: np.ndarray,
     sample_weight: np.ndarray,
@@ -39,16 +35,15 @@ def cross_validate(
     shuffled = rng.permutation(n_samples)
     folds = np.empty(n_samples, int)
     folds[shuffled[np.argsort(labels[shuffled], kind="stable")]] = np.arange(n_samples) % _FOLDS
-    row_folds = np.resize(folds, design.n_rows)
+    row_folds = np.resize(folds, len(problem.rows))
     correct = np.zeros(len(_CANDIDATES))
     for fold in np.unique(folds):
         held_out, training = np.flatnonzero(folds == fold), np.flatnonzero(row_folds != fold)
         for index, multiple in enumerate(_CANDIDATES):
             solution = solve(replace(problem.scaled(multiple), rows=training))
-            for rows in split(held_out, BATCH_ROWS):
-                copies = range(0, design.n_rows, n_samples)
-                scores = np.mean([design.score(rows + x, solution.weights) for x in copies], axis=0)
-                scores = scores[:, : problem.classes] + solution.intercepts
+            for rows in split(held_out, 2048):
+                copies = range(0, len(problem.rows), n_samples)
+                scores = np.mean([solver.scores(rows + x, solution) for x in copies], axis=0)
                 correct[index] += sample_weight[rows] @ (best_classes(scores) == labels[rows])
     return _CANDIDATES[int(np.argmax(correct))]
 

@@ -4,11 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.linalg import lapack
 
 from shallowfast._matrices import (
     Matrix,
-    StoredMatrix,
     aligned_zeros,
     fill_panels,
     panel_shape,
@@ -70,20 +68,6 @@ class Design:
         for run in split(np.arange(len(rows)), _ROWS_AN_UPDATE):
             self.add(rows[run], coefficients[run], weights)
         return weights
-
-    def gram_factor(self, threads: int) -> "Design":
-        """Return at most ``n_rows`` dense columns whose rows have the same inner products."""
-        gram = np.zeros((self.n_rows, self.n_rows))
-        for matrix, scale in zip(self.matrices, self.scales, strict=True):
-            stored = matrix.stored()
-            gram += stored.gram(stored) / scale**2
-        # Pivoting copes with duplicate rows, and stops where only rounding errors are left.
-        floor = 1e-7 * max(gram.diagonal().max(), 1e-30)
-        triangle, pivots, rank, _ = lapack.dpstrf(gram.T, tol=floor, lower=1, overwrite_a=1)
-        factor = np.zeros((self.n_rows, max(rank, 1)), np.float32)
-        factor[pivots - 1, :rank] = np.tril(triangle[:, :rank])
-        matrix = StoredMatrix(factor, threads)
-        return Design([matrix], [1.0], matrix.squared_norms())
 
     def dense(self) -> np.ndarray | None:
         """Return the scaled features, if all are stored dense."""

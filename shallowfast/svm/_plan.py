@@ -18,7 +18,7 @@ _CODE_SHARE = 0.6
 class Plan:
     sources: list[Source]
     probes: list[Matrix]
-    solves_gram: bool  # the solver works on a factor of the Gram matrix
+    solves_gram: bool  # the solver works on the Gram matrix
     keeps_features: bool  # the model is the training features, not a table of weights
     budget: float  # bytes for the codes or features of all networks
 
@@ -31,7 +31,7 @@ class Plan:
         weight_bytes = 4 * max(panels * width, 16) * columns
         solver_bytes = n_rows * (4 * classes + 2048)
         stored_bytes = sum(x.stored_bytes() * n_rows / x.n_rows for x in probes)
-        gram_bytes = 1.5 * stored_bytes + 28 * n_rows**2
+        gram_bytes = 1.5 * stored_bytes + 24 * n_rows**2
         free = available_memory()
 
         gram_fits = gram_bytes + solver_bytes <= 0.8 * free

@@ -19,9 +19,9 @@ class Sketch:
     residuals: np.ndarray
 
     @classmethod
-    def of(cls, design: Design, rng: np.random.Generator, *, exact: bool) -> "Sketch":
-        """With ``exact``, or if they are few, dense features serve as their own model."""
-        factors = design.dense() if exact or design.n_columns <= _NARROW else None
+    def of(cls, design: Design, rng: np.random.Generator) -> "Sketch":
+        """If they are few, dense features serve as their own model."""
+        factors = design.dense() if design.n_columns <= _NARROW else None
         if factors is None:
             factors = _leading_components(design, rng)
         squares = np.einsum("ij,ij->i", factors, factors, dtype=np.float64)

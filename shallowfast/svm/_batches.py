@@ -1,9 +1,4 @@
-"""Block coordinate ascent on the dual of the squared-hinge SVM, all classes at once.
-
-For one class, with signs y, costs c and the intercept as one more feature,
-
-    primal(w) = ½‖w‖² + Σ cᵢ max(0, 1 − yᵢ w·xᵢ)²
-    dual(β)   = Σ (yᵢβᵢ − βᵢ²/4cᵢ) − ½‖w‖²,   with w = Σ βᵢxᵢ and yᵢβᵢ ≥ 0.
+"""The solver for many samples: block coordinate ascent on the dual, all classes at once.
 
 A batch scores its rows, solves its own problem under a sketch of the Gram matrix, and updates the
 weights. The update measures the true curvature along the step, and a step that overshoots is cut
@@ -12,13 +7,13 @@ ascent would gain, whatever the sketch is worth, and the iteration converges lin
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 
 import numpy as np
 
 from shallowfast import _core
 from shallowfast._matrices import fill_panels, panel_shape, split
-from shallowfast.svm._design import Design, Weights
+from shallowfast.svm._design import Design
+from shallowfast.svm._problem import Problem, Solution
 from shallowfast.svm._sketch import Sketch
 
 BATCH_ROWS = 1024
@@ -29,47 +24,33 @@ _SAFE_MARGIN = 1.1
 _EPOCHS_BETWEEN_CHECKS = 10
 _SWEEP_TOLERANCE = 0.01
 _MAX_SWEEPS = 100
-# Stands in for a cost of zero, whose dual term would divide by it.
-_LEAST_COST = 1e-20
 
 
-@dataclass(frozen=True)
-class Problem:
-    """One-against-the-rest problems. Rows that are not listed take no part."""
+class BatchSolver:
+    def __init__(self, design: Design, rng: np.random.Generator, threads: int) -> None:
+        self.design, self.rng, self.threads = design, rng, threads
+        self.sketch = Sketch.of(design, rng)
 
-    rows: np.ndarray
-    labels: np.ndarray  # for each row of the design, its positive class, or -1
-    classes: int
-    positive_costs: np.ndarray  # for each row of the design
-    negative_costs: np.ndarray
+    def variance(self, sample_weight: np.ndarray) -> float:
+        mean = np.average(self.sketch.factors[:, :-1], axis=0, weights=sample_weight)
+        return float(np.average(self.design.squared_norms, weights=sample_weight) - mean @ mean)
 
-    @classmethod
-    def one_against_the_rest(
-        cls, labels: np.ndarray, sample_weight: np.ndarray, class_weight: np.ndarray, n_rows: int
-    ) -> "Problem":
-        """Return the problems with C = 1. The samples repeat until they fill ``n_rows``."""
-        labels, plain = np.resize(labels, n_rows), np.resize(sample_weight, n_rows)
-        weighted = plain * class_weight[labels]
-        if len(class_weight) == 2:
-            return cls(np.arange(n_rows), labels - 1, 1, weighted, weighted)
-        # As in LIBLINEAR, a class's weight counts only where it is the positive one.
-        return cls(np.arange(n_rows), labels, len(class_weight), weighted, plain)
+    def scores(self, rows: np.ndarray, solution: Solution) -> np.ndarray:
+        assert solution.weights is not None
+        return (
+            self.design.score(rows, solution.weights)[:, : len(solution.intercepts)]
+            + solution.intercepts
+        )
 
-    def scaled(self, factor: float) -> "Problem":
-        positive, negative = factor * self.positive_costs, factor * self.negative_costs
-        return replace(self, positive_costs=positive, negative_costs=negative)
+    def solve(
+        self, problem: Problem, tol: float, max_epochs: int, on_epoch: Callable[[], None]
+    ) -> Solution:
+        return _Ascent(self.design, self.sketch, problem, self.rng, self.threads).solve(
+            tol, max_epochs, on_epoch
+        )
 
 
-@dataclass(frozen=True)
-class Solution:
-    weights: Weights
-    intercepts: np.ndarray
-    duals: np.ndarray  # β, one row for each row of the design
-    epochs: int
-    gap: float  # the largest of the classes' duality gaps, each over its primal objective
-
-
-class Solver:
+class _Ascent:
     def __init__(
         self,
         design: Design,
@@ -115,7 +96,6 @@ class Solver:
         costs = np.where(
             positive, problem.positive_costs[rows, None], problem.negative_costs[rows, None]
         )
-        costs = np.maximum(costs, _LEAST_COST)
         scores = self.design.score(rows, self.weights)[:, : problem.classes] + self.intercepts
         margins, alphas = signs * scores, signs * self.duals[rows]
         shortfall = 1 - margins
