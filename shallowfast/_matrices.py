@@ -13,6 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from shallowfast import _core
+from shallowfast._rows import as_rows, compiled_rows
 from shallowfast.ops._histograms import Blocks, histogram_matrix
 
 # More rows a call would push a slab's partial sums out of the cache.
@@ -102,17 +103,8 @@ class StoredMatrix(CompiledMatrix):
     def __init__(self, values: Any, threads: int) -> None:
         features: _core.Features
         if sparse.issparse(values):
-            if values.shape[1] >= 2**31:
-                raise ValueError(f"{values.shape[1]:,} features are too many: the limit is 2³¹.")
-            values = values.tocsr().astype(np.float32, copy=False)
-            if not values.has_canonical_format:
-                values = values.copy()
-                values.sum_duplicates()
-            starts = np.ascontiguousarray(values.indptr, np.int64)
-            indices = np.ascontiguousarray(values.indices, np.int32)
-            data = np.ascontiguousarray(values.data)
-            features = _core.SparseFeatures(starts, indices, data, values.shape[1], threads)
-            n_bytes = indices.nbytes + data.nbytes
+            values = as_rows("X", values, np.float32)
+            features, n_bytes = compiled_rows(values, threads), 8 * values.nnz
         else:
             values = np.require(values, np.float32, ["C", "A"])
             features, n_bytes = _core.DenseFeatures(values), values.nbytes

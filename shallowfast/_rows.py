@@ -35,7 +35,11 @@ def as_rows(name: str, array: Any, dtype: type[np.floating]) -> Rows:
         )
     if not sp.issparse(array):
         return np.asarray(array, dtype=dtype, order=None if array.flags.forc else "C")
+    # A new wrapper would forget that its entries are in order, and read them all again.
+    is_ready = array.format == "csr" and array.dtype == dtype and array.has_canonical_format
     rows = sp.csr_array(array, dtype=dtype)
+    if is_ready:
+        rows.has_canonical_format = True
     if not rows.has_canonical_format:
         rows = rows.copy()
         rows.sum_duplicates()

@@ -7,13 +7,15 @@ import threading
 from collections.abc import Iterator
 from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import joblib
 import psutil
 import threadpoolctl
 
 from shallowfast import _core
+
+T = TypeVar("T")
 
 if forced_isa := os.environ.get("SHALLOWFAST_ISA"):
     _core.set_isa(forced_isa)
@@ -66,6 +68,15 @@ def thread_count(n_jobs: int | None) -> int:
     if not isinstance(n_jobs, Integral) or n_jobs == 0:
         raise ValueError(f"n_jobs must be None or a non-zero integer, not {n_jobs!r}.")
     return min(int(n_jobs), 1024) if n_jobs > 0 else max(1, _default_threads() + 1 + int(n_jobs))
+
+
+def with_jobs(estimator: T, n_jobs: int | None) -> T:
+    """Return the estimator as it is, or a shallow copy that follows its owner's ``n_jobs``."""
+    if n_jobs is None:
+        return estimator
+    follower = object.__new__(type(estimator))
+    vars(follower).update(vars(estimator), n_jobs=n_jobs)
+    return follower
 
 
 @functools.cache

@@ -14,6 +14,7 @@ from shallowfast._images import Images, check_images
 from shallowfast._matrices import Matrix, StoredMatrix
 from shallowfast._network import ImageNetwork
 from shallowfast._progress import progress
+from shallowfast._runtime import thread_count, with_jobs
 
 # Enough images a batch that reading the weights costs little beside them.
 _BATCH_BYTES = 2**25
@@ -59,11 +60,13 @@ class _TransformerSource:
         return StoredMatrix(X, self.threads)
 
 
-def make_source(network: Any, X: Any, flip: bool, threads: int) -> Source:
+def make_source(network: Any, X: Any, n_jobs: int | None, flip: bool = False) -> Source:
     network = _unfrozen(network)
     if isinstance(network, ImageNetwork):
-        return _NetworkSource(network, X, flip)
-    return _TransformerSource(network, X, flip, threads)
+        return _NetworkSource(with_jobs(network, n_jobs), X, flip)
+    if hasattr(network, "n_jobs"):
+        network = with_jobs(network, n_jobs)
+    return _TransformerSource(network, X, flip, thread_count(n_jobs))
 
 
 def probe(source: Source) -> Matrix:
@@ -89,19 +92,17 @@ def apply_in_batches(
 
 
 def fit_network(network: Any, X: Any, y: Any, X_unlabeled: Any, owner: Any) -> Any:
-    """Return a fitted clone. One of ours follows its owner's ``n_jobs`` and ``verbose``."""
-    if network is None:
-        return None
-    network = clone(network)
-    if isinstance(network, ImageNetwork) and owner.n_jobs is not None:
-        network.set_params(n_jobs=owner.n_jobs)
-    if isinstance(network, ImageNetwork) and owner.verbose:
-        network.set_params(verbose=True)
-    if X_unlabeled is None or isinstance(network, FrozenEstimator):
-        return network.fit(X, y)
-    if not has_fit_parameter(network, "X_unlabeled"):
+    """Return a clone, fitted under the ``n_jobs`` and ``verbose`` that its owner sets."""
+    if network is None or isinstance(network, FrozenEstimator):
+        return network
+    extra = {} if X_unlabeled is None else {"X_unlabeled": X_unlabeled}
+    if extra and not has_fit_parameter(network, "X_unlabeled"):
         raise ValueError(f"{type(network).__name__} cannot learn from X_unlabeled. Leave it out.")
-    return network.fit(X, y, X_unlabeled=X_unlabeled)
+    network = clone(network)
+    own = network.get_params(deep=False)
+    shared = [name for name in ("n_jobs", "verbose") if name in own and getattr(owner, name)]
+    network.set_params(**{name: getattr(owner, name) for name in shared}).fit(X, y, **extra)
+    return network.set_params(**{name: own[name] for name in shared})
 
 
 def _as_samples(networks: Iterable[Any], X: Any) -> Any:

@@ -10,7 +10,7 @@ from sklearn.svm import LinearSVC
 
 import oracles
 import shallowfast as sf
-from shallowfast import _runtime
+from shallowfast import _core, _runtime
 from shallowfast._linear import GramModel
 from shallowfast._matrices import RecomputedMatrix
 from shallowfast.svm import _batches, _plan, _sketch
@@ -201,6 +201,19 @@ def test_results_do_not_depend_on_the_threads():
     assert_array_equal(one.coef_, many.coef_)
     assert_array_equal(one.decision_function(images), many.decision_function(images))
     assert_array_equal(one.decision_function(images[7:8]), many.decision_function(images)[7:8])
+
+
+def test_n_jobs_reaches_the_networks_after_fit_too(monkeypatch):
+    model = sf.ShallowClassifier([NET, FrozenEstimator(sf.DCTNet().fit(X))], n_jobs=3).fit(X, y)
+    seen, encode = set(), _core.encode
+    monkeypatch.setattr(_core, "encode", lambda *args: seen.add(args[-1]) or encode(*args))
+    model.set_params(n_jobs=7).predict(X)
+    assert seen == {7}
+    assert model.nets_[0].n_jobs is None
+
+
+def test_a_class_of_weight_zero_is_never_predicted(form):
+    assert 1 not in sf.ShallowClassifier(NET, class_weight={1: 0}).fit(X, y % 2).predict(X)
 
 
 def test_constant_images_give_finite_scores(form):

@@ -72,11 +72,11 @@ def test_calls_beside_torch():
 
 def test_ctrl_c_ends_a_call_that_would_take_an_hour():
     code = """
-        endless = np.broadcast_to(X[0, 0, 0], (100000, 2000, 2000))
+        endless = np.broadcast_to(X[0, 0, 0], (10**6, 4000, 4000))
         moments = sf.ops.patch_moments  # imported before the signal comes
         threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
         try:
-            moments(endless, 9, n_jobs=2)
+            moments(endless, 1, n_jobs=2)
         except KeyboardInterrupt:
             print("interrupted")
     """

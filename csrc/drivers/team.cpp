@@ -31,12 +31,11 @@ void Team::run(Index count, double cycles, const std::function<Worker()>& make_w
   const auto work = [&](bool polls) {
     try {
       const Worker worker = make_worker();
-      auto last_poll = Clock::now();
       for (Index task; !failed && (task = next++) < count;) {
         worker(task);
-        if (polls && Clock::now() - last_poll > kPollInterval) {
+        if (polls && Clock::now() - last_poll_ > kPollInterval) {
           poll_();
-          last_poll = Clock::now();
+          last_poll_ = Clock::now();
         }
       }
     } catch (...) {

@@ -2,6 +2,7 @@
 // callers on several threads share nothing.
 #pragma once
 
+#include <chrono>
 #include <functional>
 
 #include "kernels/isa.hpp"
@@ -31,6 +32,8 @@ class Team {
  private:
   int threads_;
   std::function<void()> poll_;
+  // Kept between runs, since a long call may be made of many short ones.
+  mutable std::chrono::steady_clock::time_point last_poll_ = std::chrono::steady_clock::now();
 };
 
 }  // namespace sf

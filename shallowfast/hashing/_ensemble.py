@@ -6,23 +6,23 @@ import math
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags
 
 from shallowfast._checks import check_choice, check_integer, is_sequence
+from shallowfast._decision import ScoringClassifier
 from shallowfast._images import Images
 from shallowfast._labels import check_labels
 from shallowfast._network import forget_fit, require_fitted
 from shallowfast._parameters import parameters
 from shallowfast._progress import progress
-from shallowfast._runtime import serial_blas
+from shallowfast._runtime import serial_blas, with_jobs
 from shallowfast.hashing._banks import stacked_filters
 from shallowfast.hashing._clustering import branches
 from shallowfast.hashing._network import PARAMETERS
 from shallowfast.hashing._supervised import PLSNet
 from shallowfast.svm._classifier import ShallowClassifier
-from shallowfast.svm._cost import best_classes
 
 _NETWORK_PARAMETERS = list(inspect.signature(PLSNet).parameters)
 _MOST_MEMBERS = 1000
@@ -42,7 +42,7 @@ class _Member(ShallowClassifier):
     C="auto",
     flip=False,
 )
-class ClusteredPLSNetClassifier(ClassifierMixin, BaseEstimator):
+class ClusteredPLSNetClassifier(ScoringClassifier, BaseEstimator):
     """PLSNets that each learn from one set of clustered patches (Hasegawa and Hotta 2017).
 
     Parameters
@@ -55,7 +55,8 @@ class ClusteredPLSNetClassifier(ClassifierMixin, BaseEstimator):
         Further networks whose features each member concatenates, each as the parameters in which
         it differs, such as ``[{"filter_size": 5, "n_filters": (28, 8)}]``.
     voting : {"scores", "majority"}, default="scores"
-        Average the members' scores, or count their votes as the paper does. Scores break ties.
+        Average the members' scores, or count their votes as the paper does. Scores break ties:
+        ``decision_function`` is then the votes, plus under half a vote.
     n_patches : int, default=200000
         The size of the sample that is clustered, for each stage and map.
     C, flip
@@ -96,7 +97,7 @@ class ClusteredPLSNetClassifier(ClassifierMixin, BaseEstimator):
                 member = clone(svm).set_params(
                     net=[FrozenEstimator(x) for x in own], flip=self.flip
                 )
-                members.append(member.fit(images, classes[labels]))
+                members.append(member.fit(images, classes[labels]).set_params(n_jobs=None))
                 advance(1)
         self.classes_, self.members_ = classes, members
         for name in {"n_features_in_", "feature_names_in_"} & set(vars(templates[0])):
@@ -128,7 +129,7 @@ class ClusteredPLSNetClassifier(ClassifierMixin, BaseEstimator):
             for finished in branches(
                 first, clusters, check_integer("n_patches", self.n_patches), type(self).__name__
             ):
-                networks.append(copy.copy(template))
+                networks.append(copy.copy(template).set_params(n_jobs=None))
                 networks[-1].filters_ = stacked_filters(finished)
         return networks
 
@@ -137,7 +138,7 @@ class ClusteredPLSNetClassifier(ClassifierMixin, BaseEstimator):
         images = self.members_[0].nets_[0].estimator._check_images(X)
         total = votes = np.zeros(())
         for member in self.members_:
-            scores = member._scores(images)
+            scores = with_jobs(member, self.n_jobs)._scores(images)
             total = total + scores
             votes = votes + (
                 np.sign(scores) if scores.shape[1] == 1 else scores == scores.max(axis=1)[:, None]
@@ -150,13 +151,3 @@ class ClusteredPLSNetClassifier(ClassifierMixin, BaseEstimator):
         tags.input_tags.three_d_array = True
         tags.classifier_tags.poor_score = True  # on rows of two numbers, which are no images
         return tags
-
-    def decision_function(self, X: Any) -> np.ndarray:
-        """Return the members' mean scores or, by majority, their votes plus under half a vote."""
-        scores = self._scores(X)
-        return scores[:, 0] if scores.shape[1] == 1 else scores
-
-    def predict(self, X: Any) -> np.ndarray:
-        """Return the class of each image."""
-        best = best_classes(self._scores(X))
-        return self.classes_[best]

@@ -235,9 +235,9 @@ class HashNetwork(ImageNetwork):
             * self.blocks_.layout(pixels.shape[1], pixels.shape[2], self._bits).max_entries
             for rows, pixels in images.groups
         )
-        if most_entries > 2**24 and len(images) >= 256:
-            sample = images.take(np.linspace(0, len(images) - 1, 8, dtype=int))
-            require_histogram_memory(sample.map(self._histograms).nnz * len(images) / 8)
+        if most_entries > 2**24 and (sampled := min(8, len(images) // 32)):
+            sample = images.take(np.linspace(0, len(images) - 1, sampled, dtype=int))
+            require_histogram_memory(sample.map(self._histograms).nnz * len(images) / sampled)
         if self._codes_are_smaller(images):
             return images.map(lambda pixels: self._histograms(pixels, self.verbose))
         return images.map(self._histograms, _BATCH_BYTES / self._n_maps)

@@ -3,14 +3,14 @@
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 
 from shallowfast._checks import check_choice
+from shallowfast._decision import ScoringClassifier
 from shallowfast._labels import check_labels
 from shallowfast._matrices import Matrix
 from shallowfast._network import forget_fit, require_fitted
-from shallowfast._runtime import thread_count
 from shallowfast._sources import (
     apply_in_batches,
     check_samples,
@@ -21,7 +21,7 @@ from shallowfast._sources import (
 from shallowfast.matching._distances import METRICS, combine, prepare, sizes
 
 
-class NearestNeighborClassifier(ClassifierMixin, BaseEstimator):
+class NearestNeighborClassifier(ScoringClassifier, BaseEstimator):
     """The nearest neighbour by cosine or chi-square distance, on dense or sparse features.
 
     Parameters
@@ -59,7 +59,7 @@ class NearestNeighborClassifier(ClassifierMixin, BaseEstimator):
         X = check_samples(self, X, reset=True)
         self.classes_, self.labels_ = check_labels(y, count_samples(X), type(self).__name__)
         self.net_ = fit_network(self.net, X, self.classes_[self.labels_], X_unlabeled, self)
-        source = make_source(self.net_, X, False, thread_count(self.n_jobs))
+        source = make_source(self.net_, X, self.n_jobs)
         gallery = prepare(source.matrix(None, self.verbose), self.metric)
         self.gallery_sizes_ = sizes(gallery, self.metric)
         self.gallery_ = gallery.copy() if self.net is None else gallery
@@ -78,20 +78,12 @@ class NearestNeighborClassifier(ClassifierMixin, BaseEstimator):
     def class_distances(self, X: Any) -> np.ndarray:
         """Return ``(n, n_classes)``: the distance to each class's nearest image."""
         require_fitted(self, "gallery_")
-        source = make_source(
-            self.net_, check_samples(self, X, reset=False), False, thread_count(self.n_jobs)
-        )
+        source = make_source(self.net_, check_samples(self, X, reset=False), self.n_jobs)
         return apply_in_batches(self._nearest_of_each_class, source, self.verbose)
 
-    def decision_function(self, X: Any) -> np.ndarray:
-        """Return the negated `class_distances`; for two classes, the second's lead."""
+    def _scores(self, X: Any) -> np.ndarray:
         distances = self.class_distances(X)
-        return distances[:, 0] - distances[:, 1] if len(self.classes_) == 2 else -distances
-
-    def predict(self, X: Any) -> np.ndarray:
-        """Return the class of each sample's nearest neighbour."""
-        nearest = self.class_distances(X).argmin(axis=1)
-        return self.classes_[nearest]
+        return distances[:, :1] - distances[:, 1:] if len(self.classes_) == 2 else -distances
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

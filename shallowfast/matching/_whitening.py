@@ -17,7 +17,7 @@ from shallowfast._matrices import (
     panel_shape,
 )
 from shallowfast._network import forget_fit, require_fitted
-from shallowfast._runtime import available_memory, require_memory, thread_count
+from shallowfast._runtime import available_memory, require_memory
 from shallowfast._sources import apply_in_batches, check_samples, fit_network, make_source, probe
 
 # The most that the components, or a network's sparse features, may take.
@@ -76,7 +76,7 @@ class WhitenedPCA(TransformerMixin, BaseEstimator):
         )
         X = check_samples(self, X, reset=True)
         self.net_ = fit_network(self.net, X, y, X_unlabeled, self)
-        source = make_source(self.net_, X, False, thread_count(self.n_jobs))
+        source = make_source(self.net_, X, self.n_jobs)
         size = min(source.n_rows, most)
         if size <= (wanted or 1):
             raise ValueError(
@@ -109,9 +109,7 @@ class WhitenedPCA(TransformerMixin, BaseEstimator):
     def transform(self, X: Any) -> np.ndarray:
         """Return float32 ``(n, n_components)``."""
         require_fitted(self, "model_")
-        source = make_source(
-            self.net_, check_samples(self, X, reset=False), False, thread_count(self.n_jobs)
-        )
+        source = make_source(self.net_, check_samples(self, X, reset=False), self.n_jobs)
         return apply_in_batches(
             lambda x: (self.model_.score(x)[:, : self.n_components_] - self.offset_).astype(
                 np.float32

@@ -4,11 +4,12 @@ import warnings
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_random_state
 
 from shallowfast._checks import check_choice, check_integer, check_number
+from shallowfast._decision import ScoringClassifier
 from shallowfast._labels import check_class_weight, check_labels, check_sample_weight
 from shallowfast._linear import GramModel, WeightModel
 from shallowfast._network import forget_fit, require_fitted
@@ -23,7 +24,7 @@ from shallowfast._sources import (
     take_samples,
 )
 from shallowfast.svm._batches import BatchSolver
-from shallowfast.svm._cost import best_classes, cross_validate, rule_of_thumb
+from shallowfast.svm._cost import cross_validate, rule_of_thumb
 from shallowfast.svm._design import Design
 from shallowfast.svm._gram import GramSolver
 from shallowfast.svm._plan import Plan
@@ -32,7 +33,7 @@ from shallowfast.svm._problem import Problem, Solution, Solver
 _VALIDATION_TOL = 0.02
 
 
-class ShallowClassifier(ClassifierMixin, BaseEstimator):
+class ShallowClassifier(ScoringClassifier, BaseEstimator):
     """A linear SVM on a network's features, which are never stored whole.
 
     It solves the problem of scikit-learn's ``LinearSVC`` (squared hinge, one against the rest, a
@@ -133,8 +134,7 @@ class ShallowClassifier(ClassifierMixin, BaseEstimator):
 
         self.nets_ = [fit_network(net, X, classes[labels], X_unlabeled, self) for net in networks]
         self.classes_ = classes
-        threads = thread_count(self.n_jobs)
-        sources = [make_source(net, X, bool(self.flip), threads) for net in self.nets_]
+        sources = [make_source(net, X, self.n_jobs, bool(self.flip)) for net in self.nets_]
         problem = Problem.one_against_the_rest(labels, weights, class_weights, sources[0].n_rows)
         plan = Plan.make(sources, problem.classes, 1e9 * self.cache_size)
         design = Design.at_unit_scale(
@@ -178,23 +178,13 @@ class ShallowClassifier(ClassifierMixin, BaseEstimator):
         self.intercept_ = solution.intercepts
         self.models_ = _make_models(plan, design, solution)
 
-    def decision_function(self, X: Any) -> np.ndarray:
-        """Return scores of shape ``(n, n_classes)``; for two classes ``(n,)``, for the second."""
-        scores = self._scores(X)
-        return scores[:, 0] if scores.shape[1] == 1 else scores
-
-    def predict(self, X: Any) -> np.ndarray:
-        """Return the class of each sample."""
-        best = best_classes(self._scores(X))
-        return self.classes_[best]
-
     def _scores(self, X: Any) -> np.ndarray:
         require_fitted(self, "models_")
         X = check_samples(self, X, reset=False)
-        threads, classes = thread_count(self.n_jobs), len(self.intercept_)
+        classes = len(self.intercept_)
         total = self.intercept_
         for net, model in zip(self.nets_, self.models_, strict=True):
-            source = make_source(net, X, bool(self.flip), threads)
+            source = make_source(net, X, self.n_jobs, bool(self.flip))
             scores = apply_in_batches(model.score, source, self.verbose)[:, :classes]
             total = total + (scores.reshape(2, -1, classes).mean(axis=0) if self.flip else scores)
         return total

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from shallowfast._decision import best_classes
 from shallowfast._matrices import split
 from shallowfast.svm._problem import Problem, Solution, Solver
 
@@ -46,8 +47,3 @@ def cross_validate(
                 scores = np.mean([solver.scores(rows + x, solution) for x in copies], axis=0)
                 correct[index] += sample_weight[rows] @ (best_classes(scores) == labels[rows])
     return _CANDIDATES[int(np.argmax(correct))]
-
-
-def best_classes(scores: np.ndarray) -> np.ndarray:
-    """Return the class of each row of scores. One column stands for two classes."""
-    return (scores[:, 0] > 0).astype(np.intp) if scores.shape[1] == 1 else scores.argmax(axis=1)

@@ -1,0 +1,29 @@
+"""From scores to classes."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+
+
+def best_classes(scores: np.ndarray) -> np.ndarray:
+    """Return the class of each row of scores. One column stands for two classes."""
+    return (scores[:, 0] > 0).astype(np.intp) if scores.shape[1] == 1 else scores.argmax(axis=1)
+
+
+class ScoringClassifier(ClassifierMixin):
+    classes_: np.ndarray
+
+    def _scores(self, X: Any) -> np.ndarray:
+        """Return a column for each class or, for two classes, one that favours the second."""
+        raise NotImplementedError
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Return scores of shape ``(n, n_classes)``; for two classes ``(n,)``, for the second."""
+        scores = self._scores(X)
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the class of each sample."""
+        best = best_classes(self._scores(X))
+        return self.classes_[best]
