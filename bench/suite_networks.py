@@ -1,6 +1,7 @@
 """What each hash network costs to learn and to run, and the face protocol's tools."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -48,23 +49,22 @@ def memory(bench: Bench) -> None:
 
 
 def inference(bench: Bench) -> None:
-    """Each network's time over PCANet's. Those with two flows get half the images."""
-    X, y = (bench.data("cifar10")[key][:1000] for key in ("X_train", "y_train"))
-    models = [sf.ShallowClassifier(network(**MEDIUM)).fit(X[:500], y[:500]) for network in NETWORKS]
-    flows = [len(getattr(x.nets_[0], "flows_", [x])) for x in models]
-    costs = {}
-    for name, calls in [
-        ("transform", [x.nets_[0].transform for x in models]),
-        ("predict", [x.predict for x in models]),
-    ]:
-        same_work = (
-            functools.partial(x, X[: len(X) // n]) for x, n in zip(calls, flows, strict=True)
-        )
-        seconds = np.array(median_seconds(*same_work, repeats=9))
-        costs[name] = (seconds / seconds[NETWORKS.index(sf.PCANet)]).tolist()
-    for index, network in enumerate(NETWORKS):
+    """Each network's time over that of a PCANet with as many maps."""
+    X, y = (bench.data("cifar10")[key][:500] for key in ("X_train", "y_train"))
+
+    def calls(net: Any) -> list[Callable[[], Any]]:
+        model = sf.ShallowClassifier(net).fit(X[:200], y[:200])
+        model.predict(X)
+        return [functools.partial(call, X) for call in (model.nets_[0].transform, model.predict)]
+
+    pcanets = {flows: calls(sf.PCANet((28 * flows, 8), 5, 8)) for flows in (1, 2)}
+    for network in [x for x in NETWORKS if x is not sf.PCANet]:
+        peer = pcanets[2 if network in (sf.DFSNet, sf.CCANet) else 1]
+        seconds = median_seconds(*calls(network(**MEDIUM)), *peer, repeats=7)
         bench.record(
-            f"cost beside PCANet, {network.__name__}", **{k: x[index] for k, x in costs.items()}
+            f"cost beside PCANet, {network.__name__}",
+            transform=seconds[0] / seconds[2],
+            predict=seconds[1] / seconds[3],
         )
 
 

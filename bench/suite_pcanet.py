@@ -143,7 +143,9 @@ def whole_sets(bench: Bench) -> None:
 def threads(bench: Bench) -> None:
     data = bench.data("cifar10")
     X, y = data["X_train"][:5000], data["y_train"][:5000]
-    models = [sf.ShallowClassifier(sf.PCANet(**LARGE), n_jobs=n) for n in (bench.threads, 1)]
+    models = [
+        sf.ShallowClassifier(sf.PCANet(**LARGE, n_jobs=n), n_jobs=n) for n in (bench.threads, 1)
+    ]
     calls: dict[str, Callable[[Any], np.ndarray]] = {
         "fit": lambda model: model.fit(X, y).intercept_,
         "encode": lambda model: model.nets_[0].encode(X[:2000]),
@@ -153,7 +155,13 @@ def threads(bench: Bench) -> None:
     for name, call in calls.items():
         many, one = (functools.partial(call, model) for model in models)
         check = np.testing.assert_array_equal
-        bench.compare(f"{name}, large", many, {"one thread": one}, check=check, repeats=3)
+        bench.compare(
+            f"{name}, large",
+            many,
+            {"one thread": one},
+            check=check,
+            repeats=3 if name == "fit" else 9,
+        )
 
 
 CASES = [inference, one_image, learning, liblinear, whole_sets, threads]

@@ -35,6 +35,14 @@ void for_each_tile(const Team& team, const Network& network, const ImageBatch& i
   });
 }
 
+// Each code takes in its neighbours to the right and below. `wide` ends in a row of zeros.
+void widen_by_one(unsigned char* __restrict map, Index bytes, Index item, Index row,
+                  const unsigned char* __restrict inside, unsigned char* __restrict wide) {
+  for (Index i = 0; i < bytes - item; ++i) wide[i] = map[i] | (map[i + item] & inside[i]);
+  for (Index i = bytes - item; i < bytes; ++i) wide[i] = map[i];
+  for (Index i = 0; i < bytes; ++i) map[i] = wide[i] | wide[i + row];
+}
+
 }  // namespace
 
 void correlate(const Team& team, const Network& network, const ImageBatch& images, float* maps) {
@@ -71,18 +79,16 @@ void pool_codes(const Team& team, const CodeArray& codes, Index size) {
   // A map is shifted as a whole, and this mask keeps a row's start out of the row before.
   std::vector<unsigned char> inside(bytes, 0xff);
   for (Index end = row; end <= bytes; end += row) std::fill_n(&inside[end - item], item, 0);
-  const auto widen = [bytes, mask = inside.data()](unsigned char* map, Index shift, bool masked) {
-    for (Index i = 0; i < bytes - shift; ++i) map[i] |= map[i + shift] & (masked ? mask[i] : 0xff);
-  };
   const Index maps = codes.count * codes.maps, maps_a_task = divide_up(1 << 16, bytes);
-  team.for_each(divide_up(maps, maps_a_task), 0.2 * maps * bytes * (size - 1), [&](Index task) {
-    for (Index i = task * maps_a_task; i < std::min(maps, (task + 1) * maps_a_task); ++i) {
-      auto* map = reinterpret_cast<unsigned char*>(codes.map(i / codes.maps, i % codes.maps));
-      for (Index step = 1; step < size; ++step) {
-        item == 1 ? widen(map, 1, true) : widen(map, 2, true);
-        widen(map, row, false);
+  team.run(divide_up(maps, maps_a_task), 0.2 * maps * bytes * (size - 1), [&] {
+    return [&, wide = std::vector<unsigned char>(bytes + row)](Index task) mutable {
+      for (Index i = task * maps_a_task; i < std::min(maps, (task + 1) * maps_a_task); ++i) {
+        auto* map = reinterpret_cast<unsigned char*>(codes.map(i / codes.maps, i % codes.maps));
+        for (Index step = 1; step < size; ++step) {
+          widen_by_one(map, bytes, item, row, inside.data(), wide.data());
+        }
       }
-    }
+    };
   });
 }
 
