@@ -19,10 +19,14 @@ from shallowfast.hashing._unsupervised import CFRELM, DCTNet, PCANet, RandNet
 from shallowfast.matching._neighbours import NearestNeighborClassifier
 from shallowfast.matching._verification import pair_distances, verify_pairs
 from shallowfast.matching._whitening import WhitenedPCA
+from shallowfast.pooled._cdsae import CDSAE
+from shallowfast.pooled._cosine import CosineCKN
+from shallowfast.pooled._kmeans import KMeansNet
 from shallowfast.sparse import CRC, SRC, LowRankSRC, WeightedLowRankSRC
 from shallowfast.svm._classifier import ShallowClassifier
 
 __all__ = [
+    "CDSAE",
     "CFRELM",
     "CRC",
     "LPP",
@@ -34,11 +38,13 @@ __all__ = [
     "USSL",
     "CCANet",
     "ClusteredPLSNetClassifier",
+    "CosineCKN",
     "DCCNet",
     "DCTNet",
     "DFSNet",
     "FuzzyGraphEmbedding",
     "FuzzySparseGraphEmbedding",
+    "KMeansNet",
     "LDANet",
     "LowRankSRC",
     "NearestNeighborClassifier",

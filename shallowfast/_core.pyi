@@ -28,6 +28,36 @@ def patch_moments(
 def pool_maps(
     planes: ndarray, width: int, levels: Sequence[object], takes_maximum: bool, threads: int
 ) -> ndarray: ...
+def normalize_contrast(maps: ndarray, window: int, threads: int) -> ndarray: ...
+def normalize_patches(patches: ndarray, floor: float) -> None: ...
+def nearest_patch_distances(planes: ndarray, neighbours: int, threads: int) -> ndarray: ...
+def extract_pooled(
+    images: ndarray,
+    size: Sequence[int],
+    stride: Sequence[int],
+    contrast_floor: float,
+    filters: tuple[ndarray, ndarray],
+    whitening: tuple[ndarray, ndarray],
+    coding: int,
+    parameter: float,
+    neighbours: int,
+    atoms: ndarray,
+    contrast_window: int,
+    kept_bytes: int,
+    levels: Sequence[object],
+    takes_maximum: bool,
+    out: ndarray,
+    threads: int,
+) -> None: ...
+
+class Autoencoder:
+    def __init__(self, inputs: ndarray, targets: ndarray, size: int, units: int) -> None: ...
+    def forward(
+        self, encoder: ndarray, decoder: ndarray, linear: ndarray, threads: int
+    ) -> tuple[float, ndarray]: ...
+    def backward(
+        self, decoder: ndarray, pulls: ndarray, gradients: ndarray, threads: int
+    ) -> None: ...
 
 class Layout:
     map_width: int

@@ -83,6 +83,19 @@ def test_ctrl_c_ends_a_call_that_would_take_an_hour():
     assert run(code) == "interrupted"
 
 
+def test_ctrl_c_ends_the_pooling_of_one_huge_image():
+    code = """
+        net = sf.CosineCKN(20000, 9, n_patches=100, norm=None, n_jobs=2).fit(X[:2])
+        endless = np.broadcast_to(X[0, :1, :1], (1, 8000, 8000))
+        threading.Timer(0.5, signal.raise_signal, [signal.SIGINT]).start()
+        try:
+            net.transform(endless)
+        except KeyboardInterrupt:
+            print("interrupted")
+    """
+    assert run(code) == "interrupted"
+
+
 def test_demo():
     result = CliRunner().invoke(app, ["demo"])
     assert result.exit_code == 0

@@ -1,0 +1,44 @@
+"""Local contrast normalisation."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from shallowfast import _core
+from shallowfast._checks import check_integer
+from shallowfast._runtime import require_memory, thread_count
+from shallowfast.ops._pooling import check_maps
+
+
+def check_window(name: str, window: Any) -> int:
+    if check_integer(name, window, maximum=255) % 2 == 0:
+        raise ValueError(f"{name} must be odd, so that it has a centre, not {window}.")
+    return int(window)
+
+
+def local_contrast_normalize(
+    maps: ArrayLike, window: int = 9, *, n_jobs: int | None = None
+) -> np.ndarray:
+    """Subtract the local mean and divide by the local deviation (Jarrett et al. 2009).
+
+    With ``w`` a Gaussian that sums to 1 over the window and all maps, ``v = x − w∗x``,
+    ``σ = √(w∗v²)``, and the result is ``v / max(σ, the image's mean σ)``.
+
+    Parameters
+    ----------
+    maps : array of shape (n, maps, H, W)
+    window : odd int
+        The Gaussian's side; its deviation is a quarter of that. At the borders, the part that is
+        inside sums to 1.
+
+    Returns
+    -------
+    float32 array of shape (n, maps, H, W)
+        Zero for an image that has no contrast.
+    """
+    maps, window = check_maps(maps), check_window("window", window)
+    require_memory(4 * maps.size, "The normalised maps", "Pass fewer images a call.")
+    with np.errstate(over="ignore"):  # the kernel names the cause
+        maps = np.ascontiguousarray(maps, np.float32)
+    return _core.normalize_contrast(maps, window, thread_count(n_jobs))

@@ -1,0 +1,1 @@
+"""Networks that code every patch against many filters and pool the codes."""
