@@ -212,11 +212,6 @@ def kmeans(bench: Bench) -> None:
     _cifar10(bench, {"KMeansNet": sf.KMeansNet()})
 
 
-def tuned_kmeans(bench: Bench) -> None:
-    """Both settings were chosen on held-out training images."""
-    _cifar10(bench, {"KMeansNet 400,000 patches, C=8": sf.KMeansNet(n_patches=400_000)}, C=8)
-
-
 def variants(bench: Bench) -> None:
     """Small networks, trained on 10,000 training images and scored on the last 10,000."""
     X, y = bench.data("cifar10")["X_train"], bench.data("cifar10")["y_train"]
@@ -234,4 +229,4 @@ def variants(bench: Bench) -> None:
 
 
 CASES = [transform, codings, contrast, pooling, saliency, photograph, autoencoder, memory]
-CASES += [cdsae, ablations, kmeans, tuned_kmeans, variants]
+CASES += [cdsae, ablations, kmeans, variants]

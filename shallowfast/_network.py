@@ -31,6 +31,8 @@ class ImageNetwork(TransformerMixin, BaseEstimator, ABC):
 
     image_shape: tuple[int, ...] | None
     n_jobs: int | None
+    # The lower limit of the classifier's rule for C, on this network's features.
+    _least_auto_cost = 1.0
 
     @abstractmethod
     def _fit(self, images: Images, y: Any, unlabeled: Images | None) -> None: ...

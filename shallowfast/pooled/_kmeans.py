@@ -15,7 +15,7 @@ _DEFAULT_ALPHAS = {"triangle": 0, "soft_threshold": 0.25, "vq": 0, "sparse": 1.0
 _PASSES, _BATCH = 3, 4096
 
 
-@parameters(coding="triangle", dictionary="kmeans", alpha=None, n_neighbors=5)
+@parameters(n_patches=400_000, coding="triangle", dictionary="kmeans", alpha=None, n_neighbors=5)
 class KMeansNet(PooledNetwork):
     """A pooled network on a dictionary of whitened patches (Coates, Lee and Ng 2011).
 
@@ -39,6 +39,9 @@ class KMeansNet(PooledNetwork):
     ----------
     {attributes}
     """
+
+    # Its features are so correlated that their variance says little of the margin they need.
+    _least_auto_cost = 8.0
 
     coding: str
     dictionary: str

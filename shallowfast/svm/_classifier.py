@@ -80,8 +80,6 @@ class ShallowClassifier(ScoringClassifier, BaseEstimator):
         The largest over the classes, as a share of the objective.
     """
 
-    _least_auto_cost = 1.0
-
     def __init__(
         self,
         net: Any = None,
@@ -156,9 +154,8 @@ class ShallowClassifier(ScoringClassifier, BaseEstimator):
                 return solver.solve(problem, tol, self.max_iter, lambda: advance(1))
 
             if isinstance(self.C, str):
-                cost = rule_of_thumb(
-                    solver, np.resize(weights, design.n_rows), self._least_auto_cost
-                )
+                least = max(getattr(x, "_least_auto_cost", 1.0) for x in (self, *self.nets_))
+                cost = rule_of_thumb(solver, np.resize(weights, design.n_rows), least)
                 if self.C == "cv":
                     cost *= cross_validate(
                         solver, problem.scaled(cost), labels, weights, solve, rng
