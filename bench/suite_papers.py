@@ -88,9 +88,8 @@ def dfsnet_cifar10(bench: Bench) -> None:
 
 def dfsnet_cifar10_wide(bench: Bench) -> None:
     """The paper's 40 and 10 filters, with all labels."""
-    for network in (sf.DFSNet, sf.PCANet):
-        model = sf.ShallowClassifier(network((40, 10), 5, 8))
-        record_run(bench, f"CIFAR-10, 40 and 10 filters, {network.__name__}", "cifar10", model)
+    model = sf.ShallowClassifier(sf.DFSNet((40, 10), 5, 8))
+    record_run(bench, "CIFAR-10, DFSNet, 40 and 10 filters", "cifar10", model)
 
 
 def dfsnet_eth80(bench: Bench) -> None:

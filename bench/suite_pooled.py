@@ -184,18 +184,17 @@ def memory(bench: Bench) -> None:
         bench.record(f"CDSAE transform {n}×{side}²", gb_beyond_input_and_output=peak - arrays)
 
 
-def _classify(path: Path, net: Any, C: Any) -> dict[str, float]:
+def _classify(path: Path, net: Any) -> dict[str, float]:
     data = np.load(path)
-    model = sf.ShallowClassifier(net, C).fit(data["X_train"], data["y_train"])
+    model = sf.ShallowClassifier(net).fit(data["X_train"], data["y_train"])
     usage = resource.getrusage(resource.RUSAGE_SELF)
     accuracy = model.score(data["X_test"], data["y_test"])
     return {"accuracy": accuracy, "fit_core_s": usage.ru_utime + usage.ru_stime}
 
 
-def _cifar10(bench: Bench, nets: dict[str, Any], C: Any = "auto") -> None:
-    bench.data("cifar10")
+def _cifar10(bench: Bench, nets: dict[str, Any]) -> None:
     for name, net in nets.items():
-        figures, peak = in_fresh_process(_classify, bench.folder / "cifar10.npz", net, C)
+        figures, peak = in_fresh_process(_classify, bench.path("cifar10"), net)
         bench.record(f"CIFAR-10 {name}", **figures, peak_gb=peak)
 
 
@@ -216,13 +215,17 @@ def variants(bench: Bench) -> None:
     """Small networks, trained on 10,000 training images and scored on the last 10,000."""
     X, y = bench.data("cifar10")["X_train"], bench.data("cifar10")["y_train"]
     small = {"n_features": 256, "n_patches": 10_000}
+    fewer = {"n_patches": 100_000}
     for net in [
         *(sf.CDSAE(**small, sampling=name) for name in ("saliency", "random", "scattered")),
         sf.CDSAE(**small, normalize_patches=False, whitening=None),
-        *(sf.KMeansNet(256, coding=name) for name in ("triangle", "soft_threshold", "vq")),
-        sf.KMeansNet(256, coding="llc", pooling="max"),
+        sf.KMeansNet(256),
+        *(sf.KMeansNet(256, coding=name, **fewer) for name in ("soft_threshold", "vq")),
+        sf.KMeansNet(256, coding="llc", pooling="max", **fewer),
         sf.CosineCKN(256),
-        sf.KMeansNet((96, 512), (4, 3), coding="soft_threshold", pooling="gaussian", sqrt=True),
+        sf.KMeansNet(
+            (96, 512), (4, 3), coding="soft_threshold", pooling="gaussian", sqrt=True, **fewer
+        ),
     ]:
         model = sf.ShallowClassifier(net).fit(X[:10_000], y[:10_000])
         bench.record(" ".join(repr(net).split()), accuracy=model.score(X[-10_000:], y[-10_000:]))

@@ -31,14 +31,17 @@ class ImageNetwork(TransformerMixin, BaseEstimator, ABC):
 
     image_shape: tuple[int, ...] | None
     n_jobs: int | None
-    # The lower limit of the classifier's rule for C, on this network's features.
-    _least_auto_cost = 1.0
 
     @abstractmethod
     def _fit(self, images: Images, y: Any, unlabeled: Images | None) -> None: ...
 
     @abstractmethod
     def _transform(self, images: Images) -> Any: ...
+
+    @property
+    def _least_auto_cost(self) -> float:
+        """The lower limit of the classifier's rule for C, on this network's features."""
+        return 1.0
 
     def _takes_any_size(self) -> bool:
         """Whether the parameters say that images may differ in size from those at fit."""

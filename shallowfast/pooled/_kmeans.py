@@ -40,13 +40,15 @@ class KMeansNet(PooledNetwork):
     {attributes}
     """
 
-    # Its features are so correlated that their variance says little of the margin they need.
-    _least_auto_cost = 8.0
-
     coding: str
     dictionary: str
     alpha: float | None
     n_neighbors: int
+
+    @property
+    def _least_auto_cost(self) -> float:
+        # Triangle codes are so correlated that their variance says little of the margin they need.
+        return 8.0 if self.coding == "triangle" else 1.0
 
     def _coding(self) -> Coding:
         check_choice("dictionary", self.dictionary, ("kmeans", "random"))
