@@ -16,9 +16,9 @@ _PLS_3: dict[str, Any] = {"n_filters": (12, 8), "filter_size": 3, "block_size": 
 _PLS_5: dict[str, Any] = {"n_filters": (28, 8), "filter_size": 5, "block_size": 8}
 
 
-def _plsnet(*networks: dict[str, Any]) -> ShallowClassifier:
+def _plsnet(*networks: dict[str, Any], C: float = 0.7) -> ShallowClassifier:
     # Like the paper, we chose the SVM's settings on CIFAR-10's last 10,000 training images.
-    return ShallowClassifier([PLSNet(**settings) for settings in networks], C=0.7, tol=1e-3)
+    return ShallowClassifier([PLSNet(**settings) for settings in networks], C=C, tol=1e-3)
 
 
 def _clustered(n_clusters: tuple[int, int], first: dict[str, Any], *others: dict[str, Any]) -> Any:
@@ -30,7 +30,7 @@ _PRESETS: dict[str, Callable[[], Any]] = {
     "pcanet-mnist": lambda: ShallowClassifier(PCANet((8, 8), 7, 7)),
     "pcanet-cifar10": lambda: ShallowClassifier(PCANet((40, 8), 5, 8, pyramid=(4, 2, 1))),
     "plsnet-3x3": lambda: _plsnet(_PLS_3),
-    "plsnet-5x5": lambda: _plsnet(_PLS_5),
+    "plsnet-5x5": lambda: _plsnet(_PLS_5, C=1.5),
     "plsnet-combined": lambda: _plsnet(_PLS_3, _PLS_5),
     "clustered-plsnet-3x3": lambda: _clustered((5, 1), _PLS_3),
     "clustered-plsnet-5x5": lambda: _clustered((6, 1), _PLS_5),
