@@ -6,6 +6,7 @@ from numbers import Integral, Real
 from typing import Any, TypeVar
 
 import numpy as np
+from sklearn.utils import check_random_state
 
 T = TypeVar("T")
 
@@ -67,3 +68,8 @@ def check_filter_sizes(filter_size: Any, stages: int) -> list[tuple[int, int]]:
             f"filter_size={(pair,) * stages}."
         )
     return [check_pair("Each entry of filter_size", size) for size in filter_size]
+
+
+def make_rng(random_state: Any) -> np.random.Generator:
+    """Return a generator seeded from whatever scikit-learn takes as ``random_state``."""
+    return np.random.default_rng(check_random_state(random_state).randint(2**31))

@@ -87,7 +87,6 @@ class CellPlan:
 class Features:
     samples: int
     columns: int
-    cycles_a_row: float
     def score(self, rows: ndarray, weights: ndarray, threads: int) -> ndarray: ...
     def add(
         self, rows: ndarray, coefficients: ndarray, weights: ndarray, threads: int

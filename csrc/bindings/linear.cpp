@@ -162,7 +162,6 @@ void bind_linear(py::module_& module) {
   using py::arg;
   py::class_<Features>(module, "Features")
       .def_readonly("samples", &Features::samples)
-      .def_readonly("cycles_a_row", &Features::cycles_a_row)
       .def_property_readonly("columns", &Features::columns)
       .def("score", score)
       .def("add", add, arg("rows"), arg("coefficients"), arg("weights").noconvert(), arg("threads"))

@@ -7,10 +7,16 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import Tags
 
 from shallowfast import _core
-from shallowfast._checks import check_choice, check_filter_sizes, check_integer, is_sequence
+from shallowfast._checks import (
+    check_choice,
+    check_filter_sizes,
+    check_integer,
+    is_sequence,
+    make_rng,
+)
 from shallowfast._images import Images
 from shallowfast._labels import check_labels
 from shallowfast._matrices import CodeMatrix, Matrix
@@ -115,7 +121,7 @@ class HashNetwork(ImageNetwork):
         """Check the parameters against the images, and keep what they say about the codes."""
         self.n_filters_, spaces = self._check_stages(images.channels)
         self.blocks_ = self._check_blocks(images)
-        rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
+        rng = make_rng(self.random_state)
         threads = thread_count(self.n_jobs)
         return Stage(self.n_filters_, spaces, images, labels, bool(self.separable), threads, rng)
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from scipy import linalg
-from sklearn.utils import check_random_state
 
 from shallowfast._checks import (
     check_choice,
@@ -15,6 +14,7 @@ from shallowfast._checks import (
     check_number,
     check_pair,
     is_sequence,
+    make_rng,
 )
 from shallowfast._images import Group, Images
 from shallowfast._network import ImageNetwork
@@ -216,7 +216,7 @@ class PooledNetwork(ImageNetwork):
 
     def _fit(self, images: Images, y: Any, unlabeled: Images | None) -> None:
         shape, coding = self._check_parameters(), self._coding()
-        rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
+        rng = make_rng(self.random_state)
         everything = images if unlabeled is None else images + unlabeled
         self._check_layers(everything, shape, coding)
         if unlabeled is not None:

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import Tags
 
-from shallowfast._checks import check_choice, check_integer, check_number
+from shallowfast._checks import check_choice, check_integer, check_number, make_rng
 from shallowfast._decision import ScoringClassifier
 from shallowfast._labels import check_class_weight, check_labels, check_sample_weight
 from shallowfast._linear import GramModel, WeightModel
@@ -146,7 +146,7 @@ class ShallowClassifier(ScoringClassifier, BaseEstimator):
         self, plan: Plan, design: Design, problem: Problem, labels: np.ndarray, weights: np.ndarray
     ) -> None:
         threads = thread_count(self.n_jobs)
-        rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
+        rng = make_rng(self.random_state)
         with progress("Training", None, self.verbose) as advance:
             solver: Solver = (GramSolver if plan.solves_gram else BatchSolver)(design, rng, threads)
 
