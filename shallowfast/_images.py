@@ -170,13 +170,17 @@ def _check_batch(X: np.ndarray, image_shape: Any) -> np.ndarray:
     return X[..., None] if X.ndim == 3 else X
 
 
-def _reshape(X: np.ndarray, image_shape: Any) -> np.ndarray:
+def check_image_shape(image_shape: Any) -> None:
     if not (
         is_sequence(image_shape)
         and len(image_shape) in (2, 3)
         and all(map(is_integer, image_shape))
     ):
         raise ValueError(f"image_shape must be (h, w) or (h, w, channels), not {image_shape!r}.")
+
+
+def _reshape(X: np.ndarray, image_shape: Any) -> np.ndarray:
+    check_image_shape(image_shape)
     if X.ndim == 2:
         try:
             return X.reshape(len(X), *image_shape)

@@ -61,7 +61,7 @@ class _TransformerSource:
 
 
 def make_source(network: Any, X: Any, n_jobs: int | None, flip: bool = False) -> Source:
-    network = _unfrozen(network)
+    network = unfrozen(network)
     if isinstance(network, ImageNetwork):
         return _NetworkSource(with_jobs(network, n_jobs), X, flip)
     if hasattr(network, "n_jobs"):
@@ -107,13 +107,13 @@ def fit_network(network: Any, X: Any, y: Any, X_unlabeled: Any, owner: Any) -> A
 
 def _as_samples(networks: Iterable[Any], X: Any) -> Any:
     """Return ``X`` in a form that has one sample a row."""
-    for network in map(_unfrozen, networks):
+    for network in map(unfrozen, networks):
         if isinstance(network, ImageNetwork):
             X = network._as_samples(X)
     return X if isinstance(X, list | tuple | Images) or hasattr(X, "shape") else np.asarray(X)
 
 
-def _unfrozen(network: Any) -> Any:
+def unfrozen(network: Any) -> Any:
     return network.estimator if isinstance(network, FrozenEstimator) else network
 
 

@@ -26,9 +26,10 @@ from shallowfast.svm._classifier import ShallowClassifier
 
 _NETWORK_PARAMETERS = list(inspect.signature(PLSNet).parameters)
 _MOST_MEMBERS = 1000
+VOTINGS = ("scores", "majority")
 
 
-class _Member(ShallowClassifier):
+class Member(ShallowClassifier):
     # A hard margin makes each member a little worse, and their errors far less alike.
     _least_auto_cost = 8.0
 
@@ -83,8 +84,8 @@ class ClusteredPLSNetClassifier(ScoringClassifier, BaseEstimator):
     def fit(self, X: Any, y: Any) -> "ClusteredPLSNetClassifier":
         """Train the members, one after another."""
         forget_fit(self)
-        check_choice("voting", self.voting, ("scores", "majority"))
-        svm = _Member(C=self.C, random_state=self.random_state, n_jobs=self.n_jobs)
+        check_choice("voting", self.voting, VOTINGS)
+        svm = Member(C=self.C, random_state=self.random_state, n_jobs=self.n_jobs)
         svm._check_parameters()
         templates = self._templates()
         images = templates[0]._read_images(X, reset=True)

@@ -15,6 +15,8 @@ from shallowfast.hashing._learners import (
 from shallowfast.hashing._network import HashNetwork
 from shallowfast.hashing._stage import Stage
 
+MAX_POOL_SIZE = 64
+
 
 class PCANet(HashNetwork):
     """A hash network whose filters are the principal directions of patches (Chan et al. 2015).
@@ -78,7 +80,7 @@ class CFRELM(HashNetwork):
     n_patches: int
 
     def _learn(self, stage: Stage) -> Directions:
-        check_integer("pool_size", self.pool_size, 1, 64)
+        check_integer("pool_size", self.pool_size, 1, MAX_POOL_SIZE)
         places = -(-check_integer("n_patches", self.n_patches) // stage.n_maps)
         patches = stage.sample(places).reshape(-1, stage.space.dimensions)
         return elm_directions(

@@ -1,0 +1,143 @@
+"""From a description and tensors, both untrusted, to a model that has been checked."""
+
+import reprlib
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator
+
+from shallowfast._checks import check_integer
+from shallowfast.saving._container import DTYPES, Tensors
+from shallowfast.saving._expect import INDICES, expect, expect_array, expect_type
+from shallowfast.saving._registry import KINDS
+
+MAX_DEPTH = 64
+# A tensor may be named many times, and strings are padded to the longest. The bytes that come of
+# both are held to a multiple of the tensors' own, so that a small file cannot make much work.
+_SPARE_BYTES, _USES_A_TENSOR = 2**28, 16
+_SCALARS = {dtype.name: dtype.type for dtype in DTYPES.values()}
+_NEWER = "A newer release of shallowfast may have saved it"
+
+
+def decode_model(description: Any, tensors: Tensors) -> BaseEstimator:
+    """Raise ValueError, naming the place, for anything that `Encoder` could not have made."""
+    for name, tensor in tensors.items():
+        if tensor.dtype.kind == "f" and tensor.size:
+            expect(np.isfinite([tensor.min(), tensor.max()]).all(), f"{name} has NaN or infinity")
+    with np.errstate(all="ignore"):
+        model = _Decoder(tensors).decode(description, "model", 0)
+    expect_type("The model", model, BaseEstimator)
+    return model
+
+
+class _Misplaced(ValueError):
+    """An error that already names its place."""
+
+
+class _Decoder:
+    def __init__(self, tensors: Tensors) -> None:
+        self.tensors = tensors
+        self.budget = _SPARE_BYTES + _USES_A_TENSOR * sum(x.nbytes for x in tensors.values())
+
+    def decode(self, node: Any, place: str, depth: int) -> Any:
+        try:
+            expect(depth <= MAX_DEPTH, "the model is nested too deeply")
+            return self._value(node, place, depth + 1)
+        except _Misplaced:
+            raise
+        except (ValueError, TypeError, OverflowError) as error:
+            raise _Misplaced(f"in {place}, {str(error)[:500]}") from error
+
+    def _value(self, node: Any, place: str, depth: int) -> Any:
+        def each(nodes: list[Any]) -> list[Any]:
+            return [self.decode(x, f"{place}.{index}", depth) for index, x in enumerate(nodes)]
+
+        match node:
+            case None | bool() | int() | float() | str():
+                return node
+            case list():
+                return each(node)
+            case {"class": str(name), "parameters": dict(parameters)}:
+                return self._object(name, parameters, node.get("state", {}), place, depth)
+            case {"float": "inf" | "-inf" | "nan" as text}:
+                return float(text)
+            case {"scalar": value, "dtype": str(dtype)} if dtype in _SCALARS:
+                expect_type("A scalar", value := self.decode(value, place, depth), int, float)
+                return _SCALARS[dtype](value)
+            case {"tuple": list(items)}:
+                return tuple(each(items))
+            case {"dict": list(pairs)}:
+                return dict(each(pairs))
+            case {"tensor": str(name)}:
+                return self._tensor(name)
+            case {"transposed": str(name)}:
+                return self._tensor(name).T
+            case {"strings": list(items)} if all(type(item) is str for item in items):
+                self._spend(4 * len(items) * max(map(len, items), default=0))
+                return np.array(items, str)
+            case {"objects": list(items)}:
+                for item in (items := each(items)):
+                    expect_type("A label", item, str, int, float, np.generic)
+                return np.array(items, object)
+            case {"csr": {"data": data, "indices": indices, "indptr": starts}, "columns": columns}:
+                data, indices, starts = each([data, indices, starts])
+                return _sparse(data, indices, starts, columns)
+            case {"mt19937": [_, _, _, _] as parts}:
+                return _random_state(*each(list(parts)))
+        raise ValueError(f"{reprlib.repr(node)} is no value of this format.")
+
+    def _spend(self, n_bytes: int) -> None:
+        self.budget -= n_bytes
+        expect(self.budget >= 0, "the description stands for far more data than the file has")
+
+    def _tensor(self, name: str) -> np.ndarray:
+        expect(name in self.tensors, f"the tensor {name} is missing")
+        self._spend(self.tensors[name].nbytes)
+        return self.tensors[name]
+
+    def _object(
+        self, name: str, parameters: dict[str, Any], state: Any, place: str, depth: int
+    ) -> Any:
+        expect(name in KINDS, f"the class {reprlib.repr(name)} is unknown. {_NEWER}")
+        expect_type("The state", state, dict)
+        kind = KINDS[name]
+        unknown = (parameters.keys() - kind.parameters) | (state.keys() - kind.attributes)
+        expect(not unknown, f"{name} has no field {reprlib.repr(sorted(unknown))}. {_NEWER}")
+        parameters, state = (
+            {field: self.decode(x, f"{place}.{field}", depth) for field, x in fields.items()}
+            for fields in (parameters, state)
+        )
+        value = (kind.make or kind.cls)(**parameters)
+        if state and kind.state:
+            missing = [field for field in kind.state.required if field not in state]
+            expect(not missing, f"{name} is only partly fitted: it lacks {', '.join(missing)}")
+            vars(value).update(state)
+            kind.state.check(value)
+        return value
+
+
+def _sparse(data: Any, indices: Any, starts: Any, columns: Any) -> sparse.csr_array:
+    """SciPy's compiled routines trust all of this."""
+    (edges,) = expect_array("indptr", starts, INDICES, None)
+    expect(starts[0] == 0 and (starts[1:] >= starts[:-1]).all(), "indptr must ascend from 0")
+    expect_array("indices", indices, INDICES, int(starts[-1]))
+    expect_array("data", data, None, len(indices))
+    expect(data.dtype.kind in "biuf" and data.dtype != np.float16, "data must be numbers")
+    columns = check_integer("columns", columns, maximum=2**62)
+    expect(indices.min(initial=0) >= 0, "a column index is negative")
+    expect(int(indices.max(initial=0)) < columns, "a column index is out of range")
+    matrix = sparse.csr_array((data, indices, starts), shape=(edges - 1, columns))
+    expect(matrix.has_canonical_format, "each row's column indices must ascend")
+    return matrix
+
+
+def _random_state(key: Any, position: Any, has_gauss: Any, gauss: Any) -> np.random.RandomState:
+    expect_array("The generator's key", key, np.uint32, 624)
+    # Such a generator gives only zeros, and NumPy would wait for ever for a normal number.
+    expect(key[1:].any(), "the generator's key is zero")
+    position = check_integer("The generator's position", position, 0, 624)
+    expect_type("The generator's spare number", gauss, float)
+    generator = np.random.RandomState(0)
+    generator.set_state(("MT19937", key, position, int(has_gauss == 1), gauss))
+    return generator

@@ -1,0 +1,150 @@
+"""What the fitted classifiers and embeddings must hold, and how it must fit their networks."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.pipeline import Pipeline
+
+from shallowfast._checks import check_choice, check_integer, check_number
+from shallowfast._linear import GramModel, WeightModel
+from shallowfast._matrices import CodeMatrix, StoredMatrix, panel_shape
+from shallowfast._runtime import thread_count
+from shallowfast._sources import unfrozen
+from shallowfast.embedding._base import GraphEmbedding
+from shallowfast.hashing._ensemble import VOTINGS, Member
+from shallowfast.hashing._network import HashNetwork
+from shallowfast.matching._distances import METRICS
+from shallowfast.matching._whitening import WhitenedPCA
+from shallowfast.ops._filtering import MAX_BITS, code_dtype
+from shallowfast.ops._histograms import Blocks
+from shallowfast.pooled._network import PooledNetwork
+from shallowfast.saving._expect import (
+    FLOATS,
+    expect,
+    expect_array,
+    expect_classes,
+    expect_indices,
+    expect_inputs,
+    expect_list,
+    expect_type,
+)
+from shallowfast.saving._networks import hash_width, pooled_width
+
+
+def make_stored_matrix(values: Any) -> StoredMatrix:
+    expect_array("values", values, np.float32, None, None, or_sparse=True)
+    return StoredMatrix(values, thread_count(None))
+
+
+def make_code_matrix(codes: Any, blocks: Any, bits: Any) -> CodeMatrix:
+    bits = check_integer("bits", bits, 1, MAX_BITS)
+    expect_type("blocks", blocks, Blocks)
+    expect_array("codes", codes, code_dtype(bits), None, None, None, None)
+    expect(int(codes.max()) >> bits == 0, f"the codes have more than {bits} bits")
+    return CodeMatrix(np.ascontiguousarray(codes), blocks, bits, thread_count(None))
+
+
+def check_shallow_classifier(model: Any) -> None:
+    classes = expect_classes(model)
+    outputs = 1 if classes == 2 else classes
+    check_choice("flip", model.flip, (False, True))
+    check_number("C_", model.C_)
+    check_integer("n_iter_", model.n_iter_, 0)
+    expect_type("duality_gap_", model.duality_gap_, float, np.floating)
+    expect_array("intercept_", model.intercept_, FLOATS, outputs)
+    expect_list("nets_", model.nets_)
+    expect_list("models_", model.models_, len(model.nets_))
+    expect_array("scales_", model.scales_, FLOATS, len(model.nets_))
+    for net, linear in zip(model.nets_, model.models_, strict=True):
+        _check_linear(linear, _source_width(model, net), outputs)
+
+
+def check_clustered_classifier(model: Any) -> None:
+    expect_inputs(model)
+    expect_classes(model)
+    check_choice("voting", model.voting, VOTINGS)
+    expect_list("members_", model.members_)
+    for member in model.members_:
+        expect_type("A member", member, Member)
+        expect(
+            np.array_equal(vars(member).get("classes_", ()), model.classes_),
+            "a member has other classes",
+        )
+        for net in member.nets_:
+            expect_type("A member's network", getattr(net, "estimator", None), HashNetwork)
+
+
+def check_whitened_pca(model: Any) -> None:
+    count = check_integer("n_components_", model.n_components_)
+    expect_array("explained_variance_", model.explained_variance_, FLOATS, count)
+    expect_array("offset_", model.offset_, FLOATS, count)
+    _check_linear(model.model_, _source_width(model, model.net_), count)
+
+
+def check_nearest_neighbor(model: Any) -> None:
+    gallery = model.gallery_
+    expect_type("gallery_", gallery, StoredMatrix)
+    expect(gallery.n_columns == _source_width(model, model.net_), "gallery_ has other features")
+    if check_choice("metric", model.metric, METRICS) == "chi2":
+        is_positive = sparse.issparse(gallery.values) and gallery.values.data.min(initial=1) > 0
+        expect(is_positive, "a chi-square gallery must be sparse and positive")
+    expect_indices("labels_", model.labels_, gallery.n_rows, expect_classes(model))
+    expect_array("gallery_sizes_", model.gallery_sizes_, FLOATS, gallery.n_rows)
+
+
+def check_dictionary(model: Any) -> None:
+    model._check_parameters()
+    atoms = model.atoms_
+    count, _ = expect_array("atoms_", atoms, FLOATS, None, expect_inputs(model), or_sparse=True)
+    expect_indices("atom_classes_", model.atom_classes_, count, expect_classes(model))
+    if model.gram_ is not None:
+        expect_array("gram_", model.gram_, atoms.dtype, count, count)
+
+
+def check_projected_dictionary(model: Any) -> None:
+    check_dictionary(model)
+    count, width = model.atoms_.shape
+    dtype, width = (np.float64, count) if model._is_kernel_form() else (model.atoms_.dtype, width)
+    expect_array("projection_", model.projection_, dtype, count, width)
+
+
+def check_embedding(model: Any) -> None:
+    model._check_parameters()
+    count, width = check_integer("n_components_", model.n_components_), expect_inputs(model)
+    expect_array("components_", model.components_, FLOATS, count, width)
+    expect_array("mean_", model.mean_, FLOATS, width)
+
+
+def _source_width(owner: Any, net: Any) -> int:
+    """Return the number of features that an estimator gets from one of its networks."""
+    width = expect_inputs(owner)
+    expect((net is None) == (owner.net is None), "net and the fitted networks disagree")
+    width = width if net is None else _output_width(net)
+    expect(width, "the number of features is unknown, or a network is not a fitted transformer")
+    return width or 0
+
+
+def _output_width(transformer: Any) -> int | None:
+    match unfrozen(transformer):
+        case HashNetwork(n_channels_=_) as net:
+            return hash_width(net)
+        case PooledNetwork(n_channels_=_) as net:
+            return pooled_width(net)
+        case WhitenedPCA(n_components_=count) | GraphEmbedding(n_components_=count):
+            return count
+        case Pipeline(steps=steps):
+            active = [step for _, step in steps if step not in (None, "passthrough")]
+            return _output_width(active[-1]) if active else None
+    return None
+
+
+def _check_linear(linear: Any, width: int, outputs: int) -> None:
+    expect_type("A linear model", linear, WeightModel, GramModel)
+    if isinstance(linear, WeightModel):
+        panels, lanes = panel_shape(outputs)
+        expect_array("weights", linear.weights, np.float32, panels, width, lanes)
+    else:
+        expect_type("sample", linear.sample, StoredMatrix, CodeMatrix)
+        expect(linear.sample.n_columns == width, "the sample has other features than its network")
+        expect_array("duals", linear.duals, FLOATS, linear.sample.n_rows, outputs)
