@@ -12,6 +12,11 @@ from shallowfast.embedding import (
     FuzzyGraphEmbedding,
     FuzzySparseGraphEmbedding,
 )
+from shallowfast.files._catalog import ImageSet
+from shallowfast.files._extraction import Extraction
+from shallowfast.files._loading import ImageFileError, load_images
+from shallowfast.files._pipeline import ImagePipeline
+from shallowfast.files._predictions import predict_files
 from shallowfast.hashing._ensemble import ClusteredPLSNetClassifier
 from shallowfast.hashing._flows import CCANet, DFSNet
 from shallowfast.hashing._supervised import DCCNet, LDANet, OSNet, PLSNet
@@ -22,6 +27,7 @@ from shallowfast.matching._whitening import WhitenedPCA
 from shallowfast.pooled._cdsae import CDSAE
 from shallowfast.pooled._cosine import CosineCKN
 from shallowfast.pooled._kmeans import KMeansNet
+from shallowfast.saving import ModelFileError, load, save
 from shallowfast.sparse import CRC, SRC, LowRankSRC, WeightedLowRankSRC
 from shallowfast.svm._classifier import ShallowClassifier
 
@@ -42,11 +48,16 @@ __all__ = [
     "DCCNet",
     "DCTNet",
     "DFSNet",
+    "Extraction",
     "FuzzyGraphEmbedding",
     "FuzzySparseGraphEmbedding",
+    "ImageFileError",
+    "ImagePipeline",
+    "ImageSet",
     "KMeansNet",
     "LDANet",
     "LowRankSRC",
+    "ModelFileError",
     "NearestNeighborClassifier",
     "OSNet",
     "PCANet",
@@ -56,8 +67,12 @@ __all__ = [
     "WeightedLowRankSRC",
     "WhitenedPCA",
     "instruction_set",
+    "load",
+    "load_images",
     "ops",
     "pair_distances",
+    "predict_files",
     "preset",
+    "save",
     "verify_pairs",
 ]

@@ -1,0 +1,61 @@
+"""Running a job's batches on the workers of a Dask cluster."""
+
+import pickle
+import uuid
+from collections.abc import Callable, Generator, Iterable
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from shallowfast.files._ordered import in_order
+
+try:
+    import distributed
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError('A scheduler needs Dask: pip install "shallowfast[dask]"') from error
+
+_PATIENCE = "20s"
+
+
+class _Holder(distributed.WorkerPlugin):
+    """Carries the job. The scheduler also gives it to workers that join or restart later."""
+
+    def __init__(self, job: Callable[[Any], Any]) -> None:
+        self.pickled = pickle.dumps(job)
+
+    def setup(self, worker: Any) -> None:
+        self.job = pickle.loads(self.pickled)
+        del self.pickled
+
+
+def _run_batch(name: str, batch: "_Batch") -> Any:
+    holder: Any = distributed.get_worker().plugins[name]
+    return holder.job(batch.items)
+
+
+class _Batch:
+    """Keeps Dask from searching a list of paths for the names of its tasks."""
+
+    def __init__(self, items: Any) -> None:
+        self.items = items
+
+
+def run_on_cluster(
+    job: Callable[[Any], Any], batches: Iterable[Any], scheduler: Any
+) -> Generator[Any, None, None]:
+    """Yield ``job(batch)`` for each batch. ``scheduler`` is an address or a ``Client``."""
+    with ExitStack() as stack:
+        client = scheduler
+        if not isinstance(client, distributed.Client):
+            client = distributed.Client(scheduler, timeout=_PATIENCE, set_as_default=False)
+            stack.callback(client.close)
+        client.wait_for_workers(1, timeout="10 minutes")
+        name = f"shallowfast-{uuid.uuid4().hex}"
+        client.register_plugin(_Holder(job), name=name)
+        stack.callback(_release, client, name)
+        futures = (client.submit(_run_batch, name, _Batch(x), pure=False) for x in batches)
+        yield from in_order(futures, 2 * max(1, sum(client.nthreads().values())))
+
+
+def _release(client: Any, name: str) -> None:
+    with suppress(OSError):  # A worker or the scheduler has gone, and the job with it.
+        client.unregister_worker_plugin(name)

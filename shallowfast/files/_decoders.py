@@ -1,0 +1,97 @@
+"""Decoding on several cores.
+
+Pillow holds the GIL for nearly all of a small file, so threads alone decode no faster than one.
+For a long job, each thread hands its files to a process of its own. These are plain children on
+pipes: unlike those of a process pool, they need no ``__main__`` guard and no ``fork``, and they end
+with their parent however that ends.
+"""
+
+import contextlib
+import os
+import pickle
+import subprocess
+import sys
+import threading
+import warnings
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+from shallowfast.files._decoding import Decoded, Items, decode
+from shallowfast.files._ordered import in_order
+from shallowfast.files._preparation import Preparation
+
+# Starting a process takes as long as decoding some 2,000 small files.
+FILES_A_PROCESS = 2500
+
+
+def decode_ahead(
+    pieces: Iterable[Items], preparation: Preparation, n_files: int, threads: int, ahead: int
+) -> Iterator[Decoded]:
+    """Yield each piece decoded, while at most ``ahead`` more are being worked on."""
+    n_processes = min(threads, n_files // FILES_A_PROCESS)
+    if n_processes < 2 or getattr(sys, "frozen", False):
+        n_processes = 0
+    cancelled, own = threading.Event(), threading.local()
+    processes = [_Process() for _ in range(n_processes)]
+    unclaimed = processes.copy()
+
+    def claim() -> None:
+        own.process = unclaimed.pop() if processes else None
+
+    def work(items: Items) -> Decoded:
+        if own.process is None or not isinstance(items, list):
+            return decode(items, preparation, cancelled.is_set)
+        return own.process.decode(items, preparation)
+
+    pool = ThreadPoolExecutor(n_processes or threads, initializer=claim)
+    try:
+        yield from in_order((pool.submit(work, items) for items in pieces), ahead)
+    finally:
+        cancelled.set()
+        for process in processes:
+            process.child.kill()
+        pool.shutdown(cancel_futures=True)
+        for process in processes:
+            process.close()
+
+
+class _Process:
+    def __init__(self) -> None:
+        self.child = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"},
+            start_new_session=True,  # Ctrl-C is the parent's to answer.
+        )
+
+    def decode(self, items: Items, preparation: Preparation) -> Decoded:
+        assert self.child.stdin is not None
+        assert self.child.stdout is not None
+        try:
+            pickle.dump((items, preparation), self.child.stdin, pickle.HIGHEST_PROTOCOL)
+            self.child.stdin.flush()
+            return pickle.load(self.child.stdout)
+        except (EOFError, BrokenPipeError, pickle.UnpicklingError):
+            raise ChildProcessError(
+                f"A decoding process ended with status {self.child.wait()}, at one of the "
+                f"{len(items)} files from {items[0]} on."
+            ) from None
+
+    def close(self) -> None:
+        with contextlib.suppress(BrokenPipeError), self.child:
+            pass
+
+
+def _serve() -> None:
+    warnings.simplefilter("ignore")
+    with contextlib.suppress(EOFError):
+        while True:
+            decoded = decode(*pickle.load(sys.stdin.buffer))
+            pickle.dump(decoded, sys.stdout.buffer, pickle.HIGHEST_PROTOCOL)
+            sys.stdout.buffer.flush()
+
+
+if __name__ == "__main__":
+    _serve()
