@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from shallowfast._matrices import CodeMatrix, CompiledMatrix, Matrix
+from shallowfast._matrices import CodeMatrix, CompiledMatrix, Matrix, aligned_zeros, fill_panels
 
 # Larger tables are folded again for each batch.
 _MOST_TABLE_BYTES = 2**28
@@ -34,6 +34,14 @@ class WeightModel:
     def coefficients(self, classes: int) -> np.ndarray:
         return self.weights.transpose(0, 2, 1).reshape(-1, self.weights.shape[1])[:classes]
 
+    def combined(self, mix: np.ndarray) -> np.ndarray:
+        """Return one weight a feature, for the sum of the outputs times ``mix``."""
+        panels = fill_panels(mix[None]).reshape(len(self.weights), -1)
+        weighted = (
+            own @ part for own, part in zip(self.weights, panels, strict=True) if part.any()
+        )
+        return sum(weighted, np.zeros(self.weights.shape[1], np.float32))
+
 
 class GramModel:
     """Training features and a coefficient for each, for when the weights would be too many."""
@@ -46,3 +54,9 @@ class GramModel:
 
     def coefficients(self, classes: int) -> np.ndarray:
         return np.asarray(self.sample.stored().values.T @ self.duals.astype(np.float32)).T
+
+    def combined(self, mix: np.ndarray) -> np.ndarray:
+        duals = fill_panels(self.duals @ mix[:, None])
+        weights = aligned_zeros((1, self.sample.n_columns, duals.shape[1]))
+        self.sample.add(np.arange(self.sample.n_rows), duals, weights)
+        return weights[0, :, 0]

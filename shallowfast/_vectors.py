@@ -28,7 +28,7 @@ class VectorEstimator(BaseEstimator):
         return self._rows(X, reset=False)
 
     def _rows(self, X: Any, reset: bool) -> Rows:
-        array = validate_data(self, _flattened(X), accept_sparse="csr", reset=reset)
+        array = validate_data(self, flattened(X), accept_sparse="csr", reset=reset)
         return as_rows("X", array, working_dtype(array))
 
     def __sklearn_tags__(self) -> Tags:
@@ -37,7 +37,7 @@ class VectorEstimator(BaseEstimator):
         return tags
 
 
-def _flattened(X: Any) -> Any:
+def flattened(X: Any) -> Any:
     if isinstance(X, list | tuple) and len(X) and np.ndim(X[0]) > 1:
         if len({np.shape(image) for image in X}) > 1:
             raise ValueError("Images are flattened into vectors, so they must all be of one size.")

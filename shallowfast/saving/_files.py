@@ -1,6 +1,8 @@
 """Saving and loading, and the versions of the format."""
 
 import contextlib
+import functools
+import importlib.metadata
 import json
 import os
 import reprlib
@@ -9,7 +11,6 @@ from typing import Any, BinaryIO
 
 from sklearn.base import BaseEstimator
 
-import shallowfast
 from shallowfast._atomic import atomic_write
 from shallowfast.saving import _container
 from shallowfast.saving._container import Header, ModelFileError, Tensors
@@ -39,7 +40,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     try:
         text = json.dumps(encoder.encode(model, "model"), separators=(",", ":"))
         decode_model(json.loads(text), encoder.tensors)
-        metadata = {"format_version": str(FORMAT_VERSION), "release": shallowfast.__version__}
+        metadata = {"format_version": str(FORMAT_VERSION), "release": _release()}
         header = _container.make_header(metadata | {"model": text}, encoder.tensors)
     except (TypeError, ValueError) as error:
         kind = TypeError if isinstance(error, TypeError) else ValueError
@@ -82,6 +83,11 @@ def describe(path: str | os.PathLike[str]) -> dict[str, Any]:
             "model": description,
             "tensors": header.entries,
         }
+
+
+@functools.cache
+def _release() -> str:
+    return importlib.metadata.version("shallowfast")
 
 
 @contextlib.contextmanager
