@@ -1,29 +1,35 @@
 """Images as users hand them over, checked once and put in the one form that the kernels read."""
 
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from shallowfast import _core
+from shallowfast import _core, _dask
 from shallowfast._checks import is_integer, is_sequence
 
 # Larger images keep the threads busy one at a time, so a list of them need not be copied.
 _LARGEST_STACKED_IMAGE = 2**18
+# Of a Dask array: the bytes fetched at a time, and the sets of images summed in one pass over it.
+_FETCHED_BYTES, _SETS_A_PASS = 2**27, 128
 
 
 class Group(NamedTuple):
     """Images of one size."""
 
     rows: np.ndarray  # their places among all the images, ascending
-    pixels: np.ndarray  # (n, height, width, channels)
+    pixels: np.ndarray  # (n, height, width, channels); or a Dask array, in blocks of whole images
 
 
 @dataclass(frozen=True)
 class Images:
-    """A sequence of images that have the same channels, grouped by size. Never empty."""
+    """A sequence of images that have the same channels, grouped by size. Never empty.
+
+    Pixels are read through `batches`, `sums` and `map`, which also work where they are on Dask.
+    """
 
     groups: tuple[Group, ...]
 
@@ -47,6 +53,14 @@ class Images:
         """The number of pixels in all images."""
         return sum(pixels.size for _, pixels in self.groups) // self.channels
 
+    @property
+    def is_lazy(self) -> bool:
+        return any(_dask.is_dask(pixels) for _, pixels in self.groups)
+
+    def fetched(self) -> "Images":
+        """Return the images in memory, or refuse by their size."""
+        return Images(tuple(Group(rows, _dask.fetch(pixels)) for rows, pixels in self.groups))
+
     def take(self, rows: np.ndarray) -> "Images":
         """Return the images at ``rows``, in that order. A run of neighbours is not copied."""
         groups = []
@@ -65,14 +79,40 @@ class Images:
         """Yield the images (or those at ``rows``) in groups of about ``area`` pixels."""
         for own_rows, pixels in self.groups:
             step = max(1, int(area // (pixels.shape[1] * pixels.shape[2])))
-            if rows is None:
+            if _dask.is_dask(pixels):
+                yield from _fetched_batches(own_rows, pixels, places_of(own_rows, rows), step)
+            elif rows is None:
                 for start in range(0, len(pixels), step):
                     yield Group(own_rows[start : start + step], pixels[start : start + step])
             else:
-                places = np.flatnonzero(np.isin(own_rows, rows, kind="table"))
+                places = places_of(own_rows, rows)
                 for start in range(0, len(places), step):
                     chosen = places[start : start + step]
                     yield Group(own_rows[chosen], pixels[chosen])
+
+    def sums(
+        self,
+        function: Callable[[np.ndarray, int], Any],
+        area: float,
+        row_sets: Sequence[np.ndarray | None],
+        threads: int,
+    ) -> Iterator[Any]:
+        """Yield the sum of ``function(pixels, threads)`` over the batches of each set of rows.
+
+        None is all rows. Dask's workers sum their own blocks, so the function must pickle.
+        """
+        local = Images(tuple(x for x in self.groups if not _dask.is_dask(x.pixels)))
+        on_worker = functools.partial(_sum_of_block, function, area)
+        for start in range(0, len(row_sets), _SETS_A_PASS):
+            some = row_sets[start : start + _SETS_A_PASS]
+            remote = [
+                _dask.add_up(pixels, on_worker, [places_of(own_rows, rows) for rows in some])
+                for own_rows, pixels in self.groups
+                if _dask.is_dask(pixels)
+            ]
+            for rows, *parts in zip(some, *remote, strict=True):
+                own = _dask.total(function(x, threads) for _, x in local.batches(area, rows))
+                yield _dask.total([own, *parts])
 
     def mirrored(self) -> "Images":
         return Images(tuple(Group(rows, pixels[:, :, ::-1]) for rows, pixels in self.groups))
@@ -83,7 +123,14 @@ class Images:
 
     def map(self, function: Callable[[np.ndarray], Any], area: float = 2**62) -> Any:
         """Apply a function to batches of pixels, and stack the rows that it returns, in order."""
-        rows, results = zip(*((r, function(x)) for r, x in self.batches(area)), strict=True)
+        rows, results = [], []
+        for group in self.groups:
+            rows.append(group.rows)
+            if _dask.is_dask(group.pixels):
+                on_worker = functools.partial(_map_block, function, area)
+                results += _dask.map_rows(group.pixels, on_worker, np.arange(len(group.rows)))
+            else:
+                results += [function(x) for _, x in Images((group,)).batches(area)]
         if len(results) == 1:
             return results[0]
         is_sparse = sparse.issparse(results[0])
@@ -93,7 +140,7 @@ class Images:
 
     def single_array(self, purpose: str) -> np.ndarray:
         self.require_one_size(purpose)
-        return self.map(lambda pixels: pixels)
+        return self.fetched().map(lambda pixels: pixels)
 
     def require_one_size(self, purpose: str) -> None:
         if len(self.sizes) > 1:
@@ -103,9 +150,8 @@ class Images:
             )
 
     def require_finite(self) -> None:
-        for _, pixels in self.batches(2**20):
-            if pixels.dtype.kind == "f":
-                check_pixel_values(np.array([pixels.min(), pixels.max()]))
+        floats = tuple(group for group in self.groups if group.pixels.dtype.kind == "f")
+        next(Images(floats).sums(_check_extremes, 2**20, [None], 1))
 
     def require_size(self, size: tuple[int, int], what: str, mend: str) -> None:
         for height, width in self.sizes:
@@ -116,12 +162,47 @@ class Images:
                 )
 
 
+def places_of(own_rows: np.ndarray, rows: np.ndarray | None) -> np.ndarray:
+    """Return where a group has the images at ``rows``; for None, all its places."""
+    if rows is None:
+        return np.arange(len(own_rows))
+    return np.flatnonzero(np.isin(own_rows, rows, kind="table"))
+
+
+def _fetched_batches(
+    own_rows: np.ndarray, pixels: Any, places: np.ndarray, step: int
+) -> Iterator[Group]:
+    """Fetch many batches at once, so that workers read side by side and blocks are seldom cut."""
+    most = max(_FETCHED_BYTES * len(pixels) // pixels.nbytes, 1)
+    step = min(step, most)
+    for first in range(0, len(places), most // step * step):
+        chosen = places[first : first + most // step * step]
+        fetched = _dask.fetch(pixels, chosen)
+        for start in range(0, len(chosen), step):
+            yield Group(own_rows[chosen[start : start + step]], fetched[start : start + step])
+
+
+def _sum_of_block(function: Any, area: float, block: np.ndarray, rows: np.ndarray) -> Any:
+    picked = None if len(rows) == len(block) else rows
+    return next(Images.of(block).sums(function, area, [picked], 1))  # Dask runs one block a core
+
+
+def _map_block(function: Any, area: float, block: np.ndarray, rows: np.ndarray) -> Any:
+    return Images.of(block).map(function, area)
+
+
+def _check_extremes(pixels: np.ndarray, threads: int) -> None:
+    check_pixel_values(np.array([pixels.min(), pixels.max()]))
+
+
 def check_images(X: Any, image_shape: Any = None) -> Images:
     """Check an array or a list of images. The kernels check the values as they read them."""
     if isinstance(X, Images):
         return X
-    if sparse.issparse(X):
+    if sparse.issparse(X._meta if _dask.is_dask(X) else X):
         raise TypeError("Images cannot be a sparse matrix. Use X.toarray() and image_shape=.")
+    if _dask.is_dask(X):
+        return Images.of(_check_batch(_dask.in_row_blocks(X), image_shape))
     is_list = isinstance(X, list | tuple) or (getattr(X, "dtype", 0) == np.object_ and X.ndim == 1)
     if is_list and len(X) and np.ndim(next(iter(X))) >= 2:
         return _group_by_size([np.asarray(image) for image in X], image_shape)
@@ -194,8 +275,11 @@ def _reshape(X: np.ndarray, image_shape: Any) -> np.ndarray:
     raise ValueError(f"X has shape {X.shape}, which does not fit image_shape={image_shape!r}.")
 
 
-def _readable(X: np.ndarray) -> np.ndarray:
+def _readable(X: Any) -> np.ndarray:
     """Convert the few kinds of array that the kernels do not read as they are."""
+    if _dask.is_dask(X):
+        return X.map_blocks(_readable, meta=_readable(np.empty((0,) * X.ndim, X.dtype)))
+    X = np.asarray(X)
     kind = X.dtype.kind
     if kind not in "biufO":
         raise ValueError(f"Pixels must be real numbers, but X has dtype {X.dtype}.")

@@ -9,6 +9,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
+from shallowfast._dask import blockwise, is_dask
 from shallowfast._images import Images, check_images
 from shallowfast._matrices import Matrix, StoredMatrix
 from shallowfast._runtime import serial_blas, thread_count
@@ -31,6 +32,7 @@ class ImageNetwork(TransformerMixin, BaseEstimator, ABC):
 
     image_shape: tuple[int, ...] | None
     n_jobs: int | None
+    _takes_dask = True
 
     @abstractmethod
     def _fit(self, images: Images, y: Any, unlabeled: Images | None) -> None: ...
@@ -83,6 +85,7 @@ class ImageNetwork(TransformerMixin, BaseEstimator, ABC):
         self.image_size_ = next(iter(images.sizes)) if len(images.sizes) == 1 else None
         self.n_channels_ = images.channels
 
+    @blockwise
     def transform(self, X: Any) -> Any:
         """Return float32 features, one row an image."""
         return self._transform(self._check_images(X))
@@ -94,7 +97,9 @@ class ImageNetwork(TransformerMixin, BaseEstimator, ABC):
     def _read_images(self, X: Any, reset: bool) -> Images:
         X = self._as_samples(X)
         if self.image_shape is not None and not isinstance(X, Images) and _is_flat(X):
-            X = validate_data(self, X, reset=reset, ensure_all_finite=False)
+            X = validate_data(
+                self, X, reset=reset, skip_check_array=is_dask(X), ensure_all_finite=False
+            )
         images = check_images(X, self.image_shape)
         shape = images.groups[0].pixels.shape[1:]
         if self.image_shape is None and _looks_channels_first(*shape):

@@ -1,9 +1,12 @@
 """Seeded, bounded samples of patches, for the learners that moments cannot serve."""
 
+import functools
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from shallowfast._images import Images
+from shallowfast import _dask
+from shallowfast._images import Images, places_of
 
 
 def sample_patches(
@@ -18,12 +21,11 @@ def sample_patches(
     Returns float32 ``(count, h, w, channels)`` in random order, or all patches if they are fewer.
     """
     images.require_size(size, "a filter", "a smaller filter_size")
-    windows = [sliding_window_view(pixels, size, axis=(1, 2)) for _, pixels in images.groups]
-    members = [
-        np.arange(len(own)) if rows is None else np.flatnonzero(np.isin(own, rows))
-        for own, _ in images.groups
+    members = [places_of(own, rows) for own, _ in images.groups]
+    shapes = [
+        (len(own), pixels.shape[1] - size[0] + 1, pixels.shape[2] - size[1] + 1)
+        for own, (_, pixels) in zip(members, images.groups, strict=True)
     ]
-    shapes = [(len(own), *x.shape[1:3]) for own, x in zip(members, windows, strict=True)]
     ends = np.cumsum([np.prod(shape) for shape in shapes])
     drawn = np.sort(rng.choice(ends[-1], min(count, ends[-1]), replace=False, shuffle=False))
     places = rng.permutation(len(drawn))
@@ -34,5 +36,15 @@ def sample_patches(
         image, y, x = np.unravel_index(
             drawn[part] - ends[group] + np.prod(shapes[group]), shapes[group]
         )
-        patches[places[part]] = windows[group][members[group][image], y, x].transpose(0, 2, 3, 1)
+        pixels, cut = images.groups[group].pixels, functools.partial(_cut_out, size)
+        at = members[group][image], y, x
+        patches[places[part]] = (
+            np.concatenate(_dask.map_rows(pixels, cut, *at))
+            if _dask.is_dask(pixels)
+            else cut(pixels, *at)
+        )
     return patches
+
+
+def _cut_out(size: tuple[int, int], pixels: np.ndarray, *at: np.ndarray) -> np.ndarray:
+    return sliding_window_view(pixels, size, axis=(1, 2))[at].transpose(0, 2, 3, 1)

@@ -10,6 +10,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils import _safe_indexing, check_array
 from sklearn.utils.validation import has_fit_parameter, validate_data
 
+from shallowfast._dask import fetch, in_row_blocks, is_dask
 from shallowfast._images import Images, check_images
 from shallowfast._matrices import Matrix, StoredMatrix
 from shallowfast._network import ImageNetwork
@@ -49,14 +50,20 @@ class _TransformerSource:
         self.n_rows = count_samples(X)
         if flip:
             check_images(X)
-            self.X, self.n_rows = [*X, *(np.asarray(x)[:, ::-1] for x in X)], 2 * self.n_rows
+            self.n_rows *= 2
+            if is_dask(X):
+                self.X = np.concatenate([X, X[:, :, ::-1]])
+            else:
+                self.X = [*X, *(np.asarray(x)[:, ::-1] for x in X)]
 
     def matrix(self, rows: np.ndarray | None, verbose: bool = False) -> Matrix:
         X = take_samples(self.X, rows)
         if self.transformer is not None:
             if isinstance(X, list) and len({np.shape(x) for x in X}) == 1 and np.ndim(X[0]) > 1:
                 X = np.stack(X)
-            X = check_array(self.transformer.transform(X), accept_sparse="csr", dtype=np.float32)
+            X = self.transformer.transform(_as_taken_by(self.transformer, X))
+        if self.transformer is not None or is_dask(self.X):
+            X = check_array(fetch(X), accept_sparse="csr", dtype=np.float32)
         return StoredMatrix(X, self.threads)
 
 
@@ -96,6 +103,7 @@ def fit_network(network: Any, X: Any, y: Any, X_unlabeled: Any, owner: Any) -> A
     if network is None or isinstance(network, FrozenEstimator):
         return network
     extra = {} if X_unlabeled is None else {"X_unlabeled": X_unlabeled}
+    X = _as_taken_by(network, X)
     if extra and not has_fit_parameter(network, "X_unlabeled"):
         raise ValueError(f"{type(network).__name__} cannot learn from X_unlabeled. Leave it out.")
     network = clone(network)
@@ -103,6 +111,11 @@ def fit_network(network: Any, X: Any, y: Any, X_unlabeled: Any, owner: Any) -> A
     shared = [name for name in ("n_jobs", "verbose") if name in own and getattr(owner, name)]
     network.set_params(**{name: getattr(owner, name) for name in shared}).fit(X, y, **extra)
     return network.set_params(**{name: own[name] for name in shared})
+
+
+def _as_taken_by(transformer: Any, X: Any) -> Any:
+    """Others' transformers would gather a Dask array whatever its size."""
+    return X if getattr(transformer, "_takes_dask", False) else fetch(X)
 
 
 def _as_samples(networks: Iterable[Any], X: Any) -> Any:
@@ -119,6 +132,8 @@ def unfrozen(network: Any) -> Any:
 
 def check_samples(estimator: Any, X: Any, reset: bool) -> Any:
     """Check ``X`` if it is the features themselves. Images are left to the estimator's networks."""
+    if is_dask(X):
+        X = in_row_blocks(X)
     if estimator.net is not None:
         return _as_samples(
             estimator.net if isinstance(estimator.net, list | tuple) else [estimator.net], X
@@ -128,7 +143,20 @@ def check_samples(estimator: Any, X: Any, reset: bool) -> Any:
             f"X has shape {X.shape}, but with net=None it must be a matrix of features. For "
             f"images, pass a network: {type(estimator).__name__}(net=PCANet())."
         )
-    return validate_data(estimator, X, reset=reset, accept_sparse="csr", dtype=np.float32)
+    # The rows of a Dask array are checked as they are fetched.
+    return validate_data(
+        estimator,
+        X,
+        reset=reset,
+        skip_check_array=is_dask(X),
+        accept_sparse="csr",
+        dtype=np.float32,
+    )
+
+
+def fetch_samples(X: Any) -> Any:
+    """Return the samples in memory, or refuse by their size. ``X`` itself if they already are."""
+    return X.fetched() if isinstance(X, Images) and X.is_lazy else fetch(X)
 
 
 def count_samples(X: Any) -> int:
@@ -140,6 +168,8 @@ def take_samples(X: Any, rows: np.ndarray | None) -> Any:
         return X
     if isinstance(X, Images):
         return X.take(rows)
+    if is_dask(X):
+        return fetch(X, rows) if sparse.issparse(X._meta) else X[rows]
     if (isinstance(X, np.ndarray) or sparse.issparse(X)) and (np.diff(rows) == 1).all():
         return X[rows[0] : rows[-1] + 1]
     return _safe_indexing(X, rows)

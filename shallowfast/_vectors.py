@@ -8,6 +8,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from shallowfast._dask import fetch
 from shallowfast._labels import check_labels
 from shallowfast._rows import Rows, as_rows, working_dtype
 
@@ -38,6 +39,7 @@ class VectorEstimator(BaseEstimator):
 
 
 def flattened(X: Any) -> Any:
+    X = fetch(X)
     if isinstance(X, list | tuple) and len(X) and np.ndim(X[0]) > 1:
         if len({np.shape(image) for image in X}) > 1:
             raise ValueError("Images are flattened into vectors, so they must all be of one size.")

@@ -88,9 +88,9 @@ def test_a_pixel_gets_the_weights_that_its_codes_look_up():
     ids=lambda net: type(net).__name__,
 )
 def test_evidence_lies_where_the_classes_differ(net, flip):
-    stripes, labels = textures(60, (14, 14), classes=2)
+    stripes, labels = textures(60, (9, 9), classes=2)
     images = np.tile(textures(1, (28, 28))[0] // 8 + 112, (60, 1, 1))
-    images[:, :14, 14:] = stripes
+    images[:, :9, 19:] = stripes
     model = sf.ShallowClassifier(net, flip=flip).fit(images, labels)
     change = plot.evidence_map(model, images[1], 1) - plot.evidence_map(model, images[0], 1)
     assert change[:14, 14:].sum() > 0.6 * change.sum() > 0

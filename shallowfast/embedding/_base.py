@@ -8,6 +8,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 
 from shallowfast._checks import check_choice, check_integer, check_number
+from shallowfast._dask import blockwise
 from shallowfast._progress import progress
 from shallowfast._rows import energies, inner_products, reciprocal, scale_rows
 from shallowfast._runtime import serial_blas, thread_count
@@ -91,6 +92,7 @@ class GraphEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, VectorEs
         self.mean_, self.n_components_ = space.mean, len(components)
         return self
 
+    @blockwise
     def transform(self, X: Any) -> np.ndarray:
         """Return ``(X - mean_) @ components_.T``, with rows scaled as ``normalize`` says."""
         rows = self._new_rows(X)

@@ -1,5 +1,6 @@
 """The hash networks of two flows side by side, whose features are concatenated."""
 
+import functools
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,10 +15,10 @@ from shallowfast._parameters import parameters
 from shallowfast.hashing._banks import make_banks, stacked_filters
 from shallowfast.hashing._learners import Directions, canonical_directions, centred_directions
 from shallowfast.hashing._network import HashNetwork
-from shallowfast.hashing._stage import PatchMoments, Stage
+from shallowfast.hashing._stage import PatchMoments, Stage, maps_after
 from shallowfast.hashing._subspaces import difference_directions
 from shallowfast.hashing._supervised import class_subspaces
-from shallowfast.ops._patches import sum_patches
+from shallowfast.ops._patches import Moments, sum_patches
 
 WAVELETS = ("coif1", "db2")
 # Views and their maps are made this many pixels at a time.
@@ -191,12 +192,20 @@ def _paired_moments(images: Images, flows: list[Flow], stages: list[Stage]) -> P
     """Return the moments of both views' patches at the same place of corresponding maps."""
     size, threads = stages[0].space.shape[1:], stages[0].threads
     images.require_size(size, "a filter", "a smaller filter_size")
-    total = None
-    for _, pixels in images.batches(_VIEW_AREA / stages[0].n_maps):
-        maps = [x.maps(flow.view(pixels, threads)) for flow, x in zip(flows, stages, strict=True)]
-        planes = np.concatenate([np.moveaxis(x, 4, 2) for x in maps], axis=2)
-        paired = Images.of(np.moveaxis(planes.reshape(-1, *planes.shape[2:]), 1, 3))
-        moments = sum_patches(paired, None, [], False, size, False, threads)
-        total = moments if total is None else total + moments
-    assert total is not None
+    cascades = [(flow, x.earlier) for flow, x in zip(flows, stages, strict=True)]
+    moments = functools.partial(_paired_moments_of_batch, cascades, stages[0].separable, size)
+    (total,) = images.sums(moments, _VIEW_AREA / stages[0].n_maps, [None], threads)
     return PatchMoments.of(total, linalg.block_diag(*(x.space.basis for x in stages)))
+
+
+def _paired_moments_of_batch(
+    cascades: list[tuple[Flow, tuple[np.ndarray, ...]]],
+    separable: bool,
+    size: tuple[int, int],
+    pixels: np.ndarray,
+    threads: int,
+) -> Moments:
+    maps = [maps_after(x, separable, flow.view(pixels, threads), threads) for flow, x in cascades]
+    planes = np.concatenate([np.moveaxis(x, 4, 2) for x in maps], axis=2)
+    paired = Images.of(np.moveaxis(planes.reshape(-1, *planes.shape[2:]), 1, 3))
+    return next(sum_patches(paired, [None], [], False, size, False, threads))

@@ -17,6 +17,7 @@ from shallowfast._checks import (
     is_sequence,
     make_rng,
 )
+from shallowfast._dask import blockwise
 from shallowfast._images import Images
 from shallowfast._labels import check_labels
 from shallowfast._matrices import CodeMatrix, Matrix
@@ -217,6 +218,7 @@ class HashNetwork(ImageNetwork):
                 advance(len(rows))
         return codes
 
+    @blockwise
     def encode(self, X: Any) -> np.ndarray:
         """Return the codes, as uint8 or uint16 of shape ``(n, maps, H, W)``."""
         images = self._check_images(X)
@@ -245,7 +247,8 @@ class HashNetwork(ImageNetwork):
             sample = images.take(np.linspace(0, len(images) - 1, sampled, dtype=int))
             require_histogram_memory(sample.map(self._histograms).nnz * len(images) / sampled)
         if self._codes_are_smaller(images):
-            return images.map(lambda pixels: self._histograms(pixels, self.verbose))
+            verbose = self.verbose and not images.is_lazy
+            return images.map(lambda pixels: self._histograms(pixels, verbose))
         return images.map(self._histograms, _BATCH_BYTES / self._n_maps)
 
     def _matrix(self, images: Images, verbose: bool = False) -> Matrix:

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -63,6 +64,14 @@ class PatchSpace:
         return PatchMoments.of(moments, self.basis)
 
 
+def maps_after(
+    stages: tuple[np.ndarray, ...], separable: bool, pixels: np.ndarray, threads: int
+) -> np.ndarray:
+    if not stages:
+        return pixels[:, None]
+    return _core.correlate(pixels, stages, separable, threads)[..., None]
+
+
 @dataclass(frozen=True)
 class Stage:
     """One stage of a network being fitted. Its patches are in the coordinates of ``space``."""
@@ -105,18 +114,25 @@ class Stage:
 
     def moments(self, rows: np.ndarray | None = None, per_map: bool = False) -> PatchMoments:
         """Return the moments of all patches that enter the stage, or of some images' patches."""
+        return next(self.moments_of_each([rows], per_map))
+
+    def moments_of_each(
+        self, row_sets: Sequence[np.ndarray | None], per_map: bool = False
+    ) -> Iterator[PatchMoments]:
+        """Yield `moments` for each set of rows. A Dask array is read once for many sets."""
         size = self.space.shape[1:]
         self.images.require_size(size, "a filter", "a smaller filter_size")
         earlier = list(self.earlier)
-        return self.space.project(
-            sum_patches(self.images, rows, earlier, self.separable, size, per_map, self.threads)
+        return map(
+            self.space.project,
+            sum_patches(
+                self.images, row_sets, earlier, self.separable, size, per_map, self.threads
+            ),
         )
 
     def maps(self, pixels: np.ndarray) -> np.ndarray:
         """Return what enters the stage, as ``(n, maps, H, W, channels)``."""
-        if not self.earlier:
-            return pixels[:, None]
-        return _core.correlate(pixels, self.earlier, self.separable, self.threads)[..., None]
+        return maps_after(self.earlier, self.separable, pixels, self.threads)
 
     def sample(self, count: int, rows: np.ndarray | None = None) -> np.ndarray:
         """Return float32 ``(maps, count, dimensions)``: each map's patches at random places."""

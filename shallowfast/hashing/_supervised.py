@@ -26,16 +26,14 @@ def class_subspaces(stage: Stage, dimensions: int | None, needed: int) -> list[n
         # Subspaces that fill the space are all the same.
         dimensions = max(1, min(needed, stage.space.dimensions - 1))
     dimensions = check_integer("class_dimensions", dimensions)
-    return [
-        principal_directions(stage.moments(rows)).vectors[:dimensions] for rows in stage.classes()
-    ]
+    each = stage.moments_of_each(stage.classes())
+    return [principal_directions(moments).vectors[:dimensions] for moments in each]
 
 
 def pls_banks(stage: Stage) -> list[Directions]:
     """Return the PLS directions of each map's patches."""
     total, sums, counts = None, [], []
-    for rows in stage.classes():
-        moments = stage.moments(rows, per_map=True)
+    for moments in stage.moments_of_each(stage.classes(), per_map=True):
         total = moments if total is None else total + moments
         sums.append(moments.sum)
         counts.append(moments.count)
@@ -63,6 +61,10 @@ class PLSNet(HashNetwork):
         return pls_banks(stage)
 
 
+def _sum_of_images(pixels: np.ndarray, threads: int) -> np.ndarray:
+    return pixels.sum(axis=0, dtype=np.float64)
+
+
 class LDANet(HashNetwork):
     """A hash network whose filters are linear discriminants of patches (Chan et al. 2015).
 
@@ -83,17 +85,14 @@ class LDANet(HashNetwork):
                 "LDANet needs a class with two images or more, but each has one. Use PCANet."
             )
 
-        def mean_image(rows: np.ndarray | None) -> np.ndarray:
-            batches = images.batches(_SUMMED_AREA, rows)
-            total = sum(pixels.sum(axis=0, dtype=np.float64) for _, pixels in batches)
-            return np.divide(total, len(images if rows is None else rows))
-
         # The stages are linear, so the mean of the patches is the patch of the mean image.
         def second_moment(image: np.ndarray) -> np.ndarray:
             return replace(stage, images=Images.of(image[None])).moments().second
 
-        mean = mean_image(None)
-        between = sum((len(x) * second_moment(mean_image(x) - mean) for x in classes), np.zeros(()))
+        totals = images.sums(_sum_of_images, _SUMMED_AREA, [None, *classes], stage.threads)
+        mean, between = next(totals) / len(images), np.zeros(())
+        for rows, total in zip(classes, totals, strict=True):
+            between = between + len(rows) * second_moment(total / len(rows) - mean)
         return discriminant_directions(between, stage.moments(), len(images) * second_moment(mean))
 
 
@@ -137,13 +136,18 @@ class DCCNet(HashNetwork):
     def _learn(self, stage: Stage) -> Directions:
         n_sets = check_integer("n_sets", self.n_sets, 2)
         ridge = check_number("ridge", self.ridge, positive=True)
+        sets = [
+            (label, dealt)
+            for label, rows in enumerate(stage.classes())
+            for dealt in np.array_split(stage.rng.permutation(rows), min(n_sets, len(rows)))
+        ]
+        each = stage.moments_of_each([dealt for _, dealt in sets])
         subspaces, labels = [], []
-        for label, rows in enumerate(stage.classes()):
-            for dealt in np.array_split(stage.rng.permutation(rows), min(n_sets, len(rows))):
-                vectors = principal_directions(stage.moments(dealt)).vectors
-                if len(vectors):
-                    subspaces.append(vectors[: max(1, stage.n_filters // 2)])
-                    labels.append(label)
+        for (label, _), moments in zip(sets, each, strict=True):
+            vectors = principal_directions(moments).vectors
+            if len(vectors):
+                subspaces.append(vectors[: max(1, stage.n_filters // 2)])
+                labels.append(label)
         if len(set(labels)) < 2:
             raise ValueError("DCCNet needs two classes whose images are not constant.")
         dimensions = min(map(len, subspaces))

@@ -7,7 +7,8 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 
 from shallowfast._checks import check_choice
-from shallowfast._decision import ScoringClassifier
+from shallowfast._dask import blockwise
+from shallowfast._decision import ScoringClassifier, scores_from_distances
 from shallowfast._labels import check_labels
 from shallowfast._matrices import Matrix
 from shallowfast._network import forget_fit, require_fitted
@@ -75,6 +76,7 @@ class NearestNeighborClassifier(ScoringClassifier, BaseEstimator):
         starts = np.searchsorted(self.labels_[order], np.arange(len(self.classes_)))
         return np.minimum.reduceat(distances[order], starts).T
 
+    @blockwise
     def class_distances(self, X: Any) -> np.ndarray:
         """Return ``(n, n_classes)``: the distance to each class's nearest image."""
         require_fitted(self, "gallery_")
@@ -82,8 +84,7 @@ class NearestNeighborClassifier(ScoringClassifier, BaseEstimator):
         return apply_in_batches(self._nearest_of_each_class, source, self.verbose)
 
     def _scores(self, X: Any) -> np.ndarray:
-        distances = self.class_distances(X)
-        return distances[:, :1] - distances[:, 1:] if len(self.classes_) == 2 else -distances
+        return scores_from_distances(self.class_distances(X))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -8,6 +8,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags, check_random_state
 
 from shallowfast._checks import check_integer
+from shallowfast._dask import blockwise
 from shallowfast._linear import GramModel, WeightModel
 from shallowfast._matrices import (
     CodeMatrix,
@@ -49,6 +50,8 @@ class WhitenedPCA(TransformerMixin, BaseEstimator):
     n_components_ : int
     explained_variance_ : array of shape (n_components,)
     """
+
+    _takes_dask = True
 
     def __init__(
         self,
@@ -106,6 +109,7 @@ class WhitenedPCA(TransformerMixin, BaseEstimator):
         self.model_ = _linear_model(sample, duals, budget)
         return self
 
+    @blockwise
     def transform(self, X: Any) -> np.ndarray:
         """Return float32 ``(n, n_components)``."""
         require_fitted(self, "model_")

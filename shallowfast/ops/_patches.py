@@ -1,7 +1,8 @@
 """Patches, one by one or as sums."""
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -99,19 +100,20 @@ def patch_moments(
     size = check_pair("size", size)
     images.require_size(size, "a patch", "a smaller size")
     stages = check_stages(filters, images.channels)
-    return sum_patches(images, None, stages, False, size, bool(per_map), thread_count(n_jobs))
+    threads = thread_count(n_jobs)
+    return next(sum_patches(images, [None], stages, False, size, bool(per_map), threads))
 
 
 def sum_patches(
     images: Images,
-    rows: np.ndarray | None,
+    row_sets: Sequence[np.ndarray | None],
     stages: list[np.ndarray],
     separable: bool,
     size: tuple[int, int],
     per_map: bool,
     threads: int,
-) -> Moments:
-    """`patch_moments` of checked arguments, for all images or those at ``rows``."""
+) -> Iterator[Moments]:
+    """`patch_moments` of checked arguments, for each set of rows. None is all images."""
     maps = math.prod(banks.shape[1] for banks in stages)
     dimensions = (1 if stages else images.channels) * size[0] * size[1]
     # Each thread sums about 100 zones for each pair of a row offset and a column offset.
@@ -121,11 +123,23 @@ def sum_patches(
         f"The moments of patches of {dimensions} values",
         "Use smaller filters or fewer channels.",
     )
-    count, totals = 0, np.zeros(())
-    for _, pixels in images.batches(2**62 if rows is None else _PICKED_AREA, rows):
-        n, height, width, _ = pixels.shape
-        count += n * (height - size[0] + 1) * (width - size[1] + 1)
-        totals = totals + _core.patch_moments(pixels, stages, separable, *size, per_map, threads)
+    area = 2**62 if all(rows is None for rows in row_sets) else _PICKED_AREA
+    moments = functools.partial(_moments_of_batch, stages, separable, size, per_map)
+    return images.sums(moments, area, row_sets, threads)
+
+
+def _moments_of_batch(
+    stages: list[np.ndarray],
+    separable: bool,
+    size: tuple[int, int],
+    per_map: bool,
+    pixels: np.ndarray,
+    threads: int,
+) -> Moments:
+    n, height, width, _ = pixels.shape
+    count = n * (height - size[0] + 1) * (width - size[1] + 1)
+    totals = _core.patch_moments(pixels, stages, separable, *size, per_map, threads)
     if per_map:
         return Moments(count, totals[:, 0], totals[:, 1:])
+    maps = math.prod(banks.shape[1] for banks in stages)
     return Moments(count * maps, totals[0, 0], totals[0, 1:])

@@ -5,9 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 
+from shallowfast._dask import blockwise
+from shallowfast._decision import ScoringClassifier, scores_from_distances
 from shallowfast._progress import progress
 from shallowfast._rows import (
     Rows,
@@ -33,8 +34,11 @@ from shallowfast.ops._lasso import warn_if_unsolved
 _KEPT_GRAM_BYTES = 2**28
 
 
-class RepresentationClassifier(ClassifierMixin, VectorEstimator):
-    """Codes samples on the training set, and picks the class whose atoms explain each best."""
+class RepresentationClassifier(ScoringClassifier, VectorEstimator):
+    """Codes samples on the training set, and picks the class whose atoms explain each best.
+
+    A class's score is minus its residual.
+    """
 
     alpha: float
     n_jobs: int | None
@@ -64,23 +68,11 @@ class RepresentationClassifier(ClassifierMixin, VectorEstimator):
             self._prepare(threads)
         return self
 
+    @blockwise
     def coefficients(self, X: Any) -> Any:
         """Return the codes of ``X`` at unit norm, as CSR with a column for each atom."""
         parts, rows = self._map_batches(X, lambda _, codes: sp.csr_matrix(codes))
         return sp.vstack(parts, format="csr")[rows]
-
-    def decision_function(self, X: Any) -> np.ndarray:
-        """Return minus each class's residual, of shape (n_samples, n_classes).
-
-        With two classes, return the second's score less the first's, as scikit-learn expects.
-        """
-        scores = self._scores(X)
-        return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores
-
-    def predict(self, X: Any) -> np.ndarray:
-        """Return the class with the least residual."""
-        best = self._scores(X).argmax(axis=1)
-        return self.classes_[best]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -129,7 +121,7 @@ class RepresentationClassifier(ClassifierMixin, VectorEstimator):
 
     def _scores(self, X: Any) -> np.ndarray:
         parts, rows = self._map_batches(X, self._residuals)
-        return -np.concatenate(parts)[rows]
+        return scores_from_distances(np.concatenate(parts)[rows])
 
     def _residuals(self, problem: CodingProblem, codes: np.ndarray) -> np.ndarray:
         """Return ‖y − a_c D_c‖ for each class c, from ‖y‖² − 2 a_c·(D_c y) + ‖a_c D_c‖²."""

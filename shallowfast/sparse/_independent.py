@@ -7,6 +7,7 @@ import scipy.linalg
 import scipy.sparse as sp
 
 from shallowfast._checks import check_integer, check_number
+from shallowfast._dask import blockwise
 from shallowfast._rows import Rows, dense, inner_products, transposed
 from shallowfast.ops._coding_problem import CodingProblem
 from shallowfast.ops._coding_solvers import solve
@@ -90,6 +91,7 @@ class CRC(RepresentationClassifier):
         self.n_jobs = n_jobs
         self.verbose = verbose
 
+    @blockwise
     def coefficients(self, X: Any) -> np.ndarray:
         """Return the codes of ``X`` at unit norm, dense, with a column for each atom."""
         return np.concatenate(self._map_batches(X, lambda _, codes: codes)[0])

@@ -53,6 +53,7 @@ class LowRankSRC(SRC):
     lam: float
     n_neighbors: int
     group_size: int
+    _treats_rows_jointly = True
 
     def _check_parameters(self) -> None:
         super()._check_parameters()

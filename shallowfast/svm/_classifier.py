@@ -12,6 +12,7 @@ from shallowfast._checks import check_choice, check_integer, check_number, make_
 from shallowfast._decision import ScoringClassifier
 from shallowfast._labels import check_class_weight, check_labels, check_sample_weight
 from shallowfast._linear import GramModel, WeightModel
+from shallowfast._matrices import Matrix, RecomputedMatrix
 from shallowfast._network import forget_fit, require_fitted
 from shallowfast._progress import progress
 from shallowfast._runtime import serial_blas, thread_count
@@ -19,6 +20,7 @@ from shallowfast._sources import (
     apply_in_batches,
     check_samples,
     count_samples,
+    fetch_samples,
     fit_network,
     make_source,
     take_samples,
@@ -132,15 +134,24 @@ class ShallowClassifier(ScoringClassifier, BaseEstimator):
 
         self.nets_ = [fit_network(net, X, classes[labels], X_unlabeled, self) for net in networks]
         self.classes_ = classes
-        sources = [make_source(net, X, self.n_jobs, bool(self.flip)) for net in self.nets_]
-        problem = Problem.one_against_the_rest(labels, weights, class_weights, sources[0].n_rows)
-        plan = Plan.make(sources, problem.classes, 1e9 * self.cache_size)
-        design = Design.at_unit_scale(
-            plan.matrices(self.verbose), np.resize(weights, sources[0].n_rows)
-        )
+        n_rows = len(labels) * (2 if self.flip else 1)
+        problem = Problem.one_against_the_rest(labels, weights, class_weights, n_rows)
+        plan, matrices = self._plan(X, problem.classes)
+        design = Design.at_unit_scale(matrices, np.resize(weights, n_rows))
         with serial_blas():
             self._fit_svm(plan, design, problem, labels, weights)
         return self
+
+    def _plan(self, X: Any, classes: int) -> tuple[Plan, list[Matrix]]:
+        sources = [make_source(net, X, self.n_jobs, bool(self.flip)) for net in self.nets_]
+        plan = Plan.make(sources, classes, 1e9 * self.cache_size)
+        matrices = plan.matrices(self.verbose)
+        # Recomputing from a Dask array would read all its blocks again for every shuffled batch.
+        recomputes = any(isinstance(matrix, RecomputedMatrix) for matrix in matrices)
+        if recomputes and (local := fetch_samples(X)) is not X:
+            matrices.clear()
+            return self._plan(local, classes)
+        return plan, matrices
 
     def _fit_svm(
         self, plan: Plan, design: Design, problem: Problem, labels: np.ndarray, weights: np.ndarray
