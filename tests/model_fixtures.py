@@ -21,7 +21,6 @@ from sklearn.svm import LinearSVC
 
 import oracles
 import shallowfast as sf
-from shallowfast import saving
 from shallowfast.matching import _whitening
 
 FOLDER = Path(__file__).with_name("saved_models")
@@ -102,6 +101,10 @@ RECIPES = {
     "fuzzy-sparse-neighbors": lambda: fit(
         make_pipeline(sf.FuzzySparseGraphEmbedding(3), KNeighborsClassifier(3)), VECTORS, NAMES
     ),
+    "image-pipeline": lambda: fit(
+        sf.ImagePipeline(sf.ShallowClassifier(sf.PCANet(**HASH, grid=2)), (8, 9), color="gray"),
+        COLOUR,
+    ),
     "linear-svc": lambda: fit(make_pipeline(sf.PCANet(**HASH, grid=1), LinearSVC())),
 }
 
@@ -137,7 +140,7 @@ def write(folder, release, replace):
                 for method, x in outputs(model, X).items()
             }
             np.savez_compressed(path.with_suffix(".npz"), X=X, **expected)
-            saving.save(model, path)
+            sf.save(model, path)
             print("Wrote", path.name)
 
 

@@ -100,7 +100,7 @@ def test_training_past_the_cache_reads_the_array_a_few_times_only(net):
     "name",
     sorted(
         RECIPES.keys()
-        - {"fuzzy-sparse-neighbors", "linear-svc"}
+        - {"fuzzy-sparse-neighbors", "linear-svc", "image-pipeline"}
         - {name for name in RECIPES if "low-rank" in name}
     ),
 )

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import ndimage
 
-from shallowfast import ops
 from shallowfast._checks import check_integer, check_number
 from shallowfast._images import check_images
 from shallowfast.hashing._network import HashNetwork
+from shallowfast.ops._saliency import saliency as saliency_of
 from shallowfast.plot._attribution import class_index, evidence_map
 from shallowfast.plot._canvas import centred_colours, label_text, new_figure, show, show_image
 from shallowfast.plot._parts import networks_in
@@ -72,7 +72,7 @@ def saliency(X: Any) -> "Figure":
     figure, panels = _panels(2 * len(images), 4, max(images.sizes), 2.2)
     for row in range(len(images)):
         pixels = images.take(np.array([row])).single_array("saliency")
-        salient = ops.saliency(pixels)[0]
+        salient = saliency_of(pixels)[0]
         show_image(panels[2 * row], pixels[0], f"Image {row}")
         show(panels[2 * row + 1], salient, f"Saliency, up to {salient.max():.2f}", cmap="magma")
     return figure

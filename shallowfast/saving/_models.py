@@ -4,7 +4,9 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
 
 from shallowfast._checks import check_choice, check_integer, check_number
 from shallowfast._linear import GramModel, WeightModel
@@ -12,6 +14,8 @@ from shallowfast._matrices import CodeMatrix, StoredMatrix, panel_shape
 from shallowfast._runtime import thread_count
 from shallowfast._sources import unfrozen
 from shallowfast.embedding._base import GraphEmbedding
+from shallowfast.files._loading import check_preparation
+from shallowfast.files._preparation import CHANNELS, WHITE_OF_BITS
 from shallowfast.hashing._ensemble import VOTINGS, Member
 from shallowfast.hashing._network import HashNetwork
 from shallowfast.matching._distances import METRICS
@@ -114,6 +118,18 @@ def check_embedding(model: Any) -> None:
     count, width = check_integer("n_components_", model.n_components_), expect_inputs(model)
     expect_array("components_", model.components_, FLOATS, count, width)
     expect_array("mean_", model.mean_, FLOATS, width)
+
+
+def check_image_pipeline(model: Any) -> None:
+    expect_type("estimator", model.estimator, BaseEstimator)
+    expect_type("estimator_", model.estimator_, BaseEstimator)
+    check_is_fitted(model.estimator_)
+    expect_type("size_", model.size_, int, tuple, type(None))
+    check_preparation(
+        model.size_, model.crop_, check_choice("color_", model.color_, (*CHANNELS, None))
+    )
+    expect_type("white_", model.white_, int, type(None))
+    expect(model.white_ in (None, 1, *WHITE_OF_BITS.values()), "white_ is no known scale")
 
 
 def _source_width(owner: Any, net: Any) -> int:

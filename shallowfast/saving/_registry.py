@@ -14,9 +14,18 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import Pipeline
 from sklearn.svm import LinearSVC
 
-from shallowfast import embedding, sparse
 from shallowfast._linear import GramModel, WeightModel
 from shallowfast._matrices import CodeMatrix, StoredMatrix
+from shallowfast.embedding import (
+    LPP,
+    MMC,
+    NPE,
+    SDE,
+    USSL,
+    FuzzyGraphEmbedding,
+    FuzzySparseGraphEmbedding,
+)
+from shallowfast.files._pipeline import ImagePipeline
 from shallowfast.hashing._ensemble import ClusteredPLSNetClassifier, Member
 from shallowfast.hashing._flows import CCANet, DFSNet, Flow
 from shallowfast.hashing._supervised import DCCNet, LDANet, OSNet, PLSNet
@@ -28,6 +37,7 @@ from shallowfast.pooled._cdsae import CDSAE
 from shallowfast.pooled._cosine import CosineCKN
 from shallowfast.pooled._kmeans import KMeansNet
 from shallowfast.saving import _foreign, _models, _networks
+from shallowfast.sparse import CRC, SRC, LowRankSRC, WeightedLowRankSRC
 from shallowfast.svm._classifier import ShallowClassifier
 
 # These parameters describe a machine, not a model. They load as their defaults.
@@ -113,17 +123,23 @@ KINDS: dict[str, Kind] = {
             ("net_", "classes_", "labels_", "gallery_", "gallery_sizes_"),
         ),
     ),
-    "SRC": Kind(sparse.SRC, _DICTIONARY),
-    "LowRankSRC": Kind(sparse.LowRankSRC, _DICTIONARY),
-    "WeightedLowRankSRC": Kind(sparse.WeightedLowRankSRC, _DICTIONARY),
-    "CRC": Kind(sparse.CRC, State(_models.check_projected_dictionary, (*_ATOMS, "projection_"))),
-    "MMC": Kind(embedding.MMC, _EMBEDDING),
-    "LPP": Kind(embedding.LPP, _EMBEDDING),
-    "NPE": Kind(embedding.NPE, _EMBEDDING),
-    "SDE": Kind(embedding.SDE, _EMBEDDING),
-    "USSL": Kind(embedding.USSL, _EMBEDDING),
-    "FuzzyGraphEmbedding": Kind(embedding.FuzzyGraphEmbedding, _EMBEDDING),
-    "FuzzySparseGraphEmbedding": Kind(embedding.FuzzySparseGraphEmbedding, _EMBEDDING),
+    "SRC": Kind(SRC, _DICTIONARY),
+    "LowRankSRC": Kind(LowRankSRC, _DICTIONARY),
+    "WeightedLowRankSRC": Kind(WeightedLowRankSRC, _DICTIONARY),
+    "CRC": Kind(CRC, State(_models.check_projected_dictionary, (*_ATOMS, "projection_"))),
+    "MMC": Kind(MMC, _EMBEDDING),
+    "LPP": Kind(LPP, _EMBEDDING),
+    "NPE": Kind(NPE, _EMBEDDING),
+    "SDE": Kind(SDE, _EMBEDDING),
+    "USSL": Kind(USSL, _EMBEDDING),
+    "FuzzyGraphEmbedding": Kind(FuzzyGraphEmbedding, _EMBEDDING),
+    "FuzzySparseGraphEmbedding": Kind(FuzzySparseGraphEmbedding, _EMBEDDING),
+    "ImagePipeline": Kind(
+        ImagePipeline,
+        State(
+            _models.check_image_pipeline, ("estimator_", "size_", "crop_", "color_", "white_"), ()
+        ),
+    ),
     # Parts of fitted estimators.
     "ClusteredMember": Kind(Member, _SVM),
     "Blocks": Kind(Blocks, make=_networks.make_blocks),
