@@ -24,7 +24,7 @@ def _inner(estimator: Any) -> list[Any]:
         return [estimator[0]]
     for name in ("members_", "nets_", "net_", "best_estimator_", "net", "estimator"):
         if (found := getattr(estimator, name, None)) is not None:
-            return [x for x in (found if isinstance(found, list | tuple) else [found]) if x]
+            return list(found) if isinstance(found, list | tuple) else [found]
     return []
 
 

@@ -125,6 +125,14 @@ class Catalog:
         pieces = [part.items(own) for part, own in self._cut(span)]
         return pieces[0] if len(pieces) == 1 else [item for piece in pieces for item in piece]
 
+    def spread(self, count: int) -> list[range]:
+        """Return up to ``count`` single rows from all over the catalog, the first among them."""
+        rows = np.unique(np.linspace(0, len(self) - 1, count, dtype=int)).tolist()
+        return [range(row, row + 1) for row in rows]
+
+    def sample(self, count: int) -> Items:
+        return [self.items(row)[0] for row in self.spread(count)]
+
     def fingerprint(self) -> str:
         """Return a digest of the rows, and of each file's size and time of change."""
         digest = hashlib.sha256()

@@ -28,7 +28,7 @@ from shallowfast.files._catalog import Catalog, spans
 from shallowfast.files._decoding import decode
 from shallowfast.files._loading import ImageFileError, count_sizes
 from shallowfast.files._pipeline import ImagePipeline
-from shallowfast.files._streaming import Job, Outcome, batch_size, spread, stack_rows, stream
+from shallowfast.files._streaming import Job, Outcome, batch_size, stack_rows, stream
 from shallowfast.files._text import csv_text, from_cell
 
 _MANIFEST, _FORMAT = "manifest.json", 1
@@ -227,7 +227,7 @@ class Extraction:
 
 def _measure(job: Job, catalog: Catalog, codes: bool) -> _RowFormat:
     for count in _PROBED_ROWS:
-        decoded = decode(spread(catalog, count), job.preparation)
+        decoded = decode(catalog.sample(count), job.preparation)
         if codes and len(count_sizes(decoded.images)) > 1:
             raise ValueError(
                 "Codes have the size of their image, and these images differ in size. Extract "

@@ -117,6 +117,17 @@ def read_readable(
     return Decoded.join(parts)
 
 
+def read_sample(
+    catalog: Catalog, preparation: Preparation, most: int
+) -> tuple[Pixels, np.ndarray | None]:
+    """Return some images from all over the catalog, and their labels if all have one."""
+    rows = [catalog.rows(row)[0] for row in catalog.spread(most)]
+    decoded = decode(catalog.sample(most), preparation)
+    if decoded.errors:
+        raise ImageFileError({rows[row][0]: cause for row, cause in decoded.errors.items()})
+    return for_estimator(decoded.images), complete_labels(rows)
+
+
 def piece_size(n_images: int, threads: int) -> int:
     """Return how many files a thread decodes at a time: a few, if a few are all there is."""
     return max(1, min(_PIECE_FILES, n_images // (8 * threads)))
@@ -158,6 +169,10 @@ def column_of(rows: list[Row], index: int) -> np.ndarray | None:
     """Return the labels (1) or the groups (2): None if no row has one, with None for a gap."""
     values = [row[index] for row in rows]
     return None if all(value is None for value in values) else np.array(values)
+
+
+def complete_labels(rows: list[Row]) -> np.ndarray | None:
+    return None if any(label is None for _, label, _ in rows) else column_of(rows, 1)
 
 
 def require_labels(rows: list[Row], given: Any = None) -> np.ndarray:

@@ -22,6 +22,7 @@ from shallowfast.files._loading import (
     ImageFileError,
     check_preparation,
     column_of,
+    complete_labels,
     converted,
     count_sizes,
     for_estimator,
@@ -144,11 +145,9 @@ class ImagePipeline(MetaEstimatorMixin, BaseEstimator):
             )
         catalogs = [Catalog.of(X), *([] if X_unlabeled is None else [Catalog.of(X_unlabeled)])]
         rows = catalogs[0].rows(range(len(catalogs[0])))
-        labels = None
+        labels = complete_labels(rows)  # A transformer may hold a supervised network.
         if y is not None or get_tags(self.estimator).target_tags.required:
             labels = require_labels(rows, y)
-        elif (own := column_of(rows, 1)) is not None and None not in own.tolist():
-            labels = own  # for a supervised network inside a transformer
         if is_classifier(self.estimator):
             check_labels(labels, len(rows), "A classifier")
         groups = column_of(rows, 2) if groups is None else given_column(groups, len(rows), "groups")

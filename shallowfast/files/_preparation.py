@@ -81,16 +81,17 @@ class Preparation:
             return pixels.astype(np.uint16) * np.uint16(self.white // own)
         return pixels / np.float32(own / self.white)  # floats, so that no level is lost
 
-    def describe(self) -> str:
+    def describe_size(self) -> str:
         if self.size is None:
-            size = "any size, never resized"
-        elif isinstance(self.size, int):
-            size = f"at most {self.size} pixels a side, aspect ratio kept"
-        else:
-            others = "scaled and cropped at the centre" if self.crop else "stretched"
-            size = f"{self.size[0]}×{self.size[1]} pixels (other sizes are {others})"
+            return "any size, never resized"
+        if isinstance(self.size, int):
+            return f"at most {self.size} pixels a side, keeping the aspect ratio"
+        how = "cropping other shapes at the centre" if self.crop else "stretching other shapes"
+        return f"{self.size[0]}×{self.size[1]} pixels, {how}"
+
+    def describe(self) -> str:
         color = {"gray": "grey", "rgb": "RGB", None: "channels as given"}[self.color]
-        return f"{size}, {color}" + (f", 0 to {self.white}" if self.white else "")
+        return f"{self.describe_size()}; {color}" + (f", 0 to {self.white}" if self.white else "")
 
 
 def _like(values: np.ndarray, dtype: np.dtype) -> np.ndarray:

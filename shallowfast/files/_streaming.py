@@ -68,16 +68,10 @@ def stack_rows(parts: list[Any]) -> Any:
     )
 
 
-def spread(catalog: Catalog, count: int) -> Items:
-    """Return a few items from all over the catalog."""
-    rows = np.unique(np.linspace(0, len(catalog) - 1, count, dtype=int))
-    return [catalog.items(range(row, row + 1))[0] for row in rows]
-
-
 def batch_size(catalog: Catalog, preparation: Preparation) -> int:
     """Return the rows of a batch. It ignores the threads and workers, so that rounding does too."""
     if preparation.size is None:
-        sizes = list(count_sizes(decode(spread(catalog, 4), preparation).images))
+        sizes = list(count_sizes(decode(catalog.sample(4), preparation).images))
     else:
         side = preparation.size
         sizes = [(side, side) if isinstance(side, int) else side]

@@ -1,0 +1,3 @@
+from shallowfast.cli import app
+
+app(prog_name="shallowfast")

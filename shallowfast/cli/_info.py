@@ -1,0 +1,38 @@
+import platform
+import textwrap
+
+from shallowfast.cli._options import Json
+from shallowfast.cli._output import say_json, say_table, size_text
+
+_EXTRAS = {"plot": "matplotlib", "dask": "distributed"}
+
+
+def info(as_json: Json = False) -> None:
+    """Show the version, what this machine offers, and the names of the models."""
+    import importlib.metadata
+    import importlib.util
+
+    import shallowfast as sf
+    from shallowfast._runtime import available_memory, thread_count
+    from shallowfast.cli._models import estimator_names
+
+    extras = [name for name, module in _EXTRAS.items() if importlib.util.find_spec(module)]
+    facts = {
+        "version": importlib.metadata.version("shallowfast"),
+        "python": platform.python_version(),
+        "instruction_set": sf.instruction_set(),
+        "threads": thread_count(None),
+        "free_memory": available_memory(),
+        "extras": extras,
+        "estimators": estimator_names(),
+        "presets": list(sf.PRESETS),
+    }
+    if as_json:
+        say_json(facts)
+        return
+    rows = []
+    for key, value in (facts | {"free_memory": size_text(available_memory())}).items():
+        text = (", ".join(value) or "none") if isinstance(value, list) else str(value)
+        first, *others = textwrap.wrap(text, 62, break_on_hyphens=False)
+        rows += [(key.replace("_", " ").capitalize(), first), *(("", line) for line in others)]
+    say_table(rows, left=2)

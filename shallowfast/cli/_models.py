@@ -1,0 +1,74 @@
+"""From the names and settings on a command line to a classifier of images."""
+
+import ast
+import difflib
+from typing import Any
+
+from sklearn.base import BaseEstimator, is_classifier
+
+from shallowfast import _api as sf
+from shallowfast._vectors import VectorEstimator
+
+_WORDS = {"true": True, "false": False, "none": None}
+
+
+def default_classifier() -> Any:
+    return sf.ShallowClassifier(_default_network())
+
+
+def _default_network() -> Any:
+    return sf.PCANet(grid=(4, 4))
+
+
+def estimator_names() -> list[str]:
+    public = {name: getattr(sf, name) for name in sf.__all__}
+    return sorted(
+        name
+        for name, x in public.items()
+        if isinstance(x, type) and issubclass(x, BaseEstimator) and x is not sf.ImagePipeline
+    )
+
+
+def make_classifier(name: str | None, settings: list[str]) -> Any:
+    """Return the named estimator or preset, completed to a classifier, with ``NAME=VALUE`` set."""
+    model = default_classifier() if name is None else _as_classifier(_named(name))
+    values = dict(_parse(model, setting) for setting in settings)
+    # Blocks of a size replace the default network's grid.
+    for key in [key for key in values if key.endswith("block_size")]:
+        values.setdefault(key.removesuffix("block_size") + "grid", None)
+    return model.set_params(**values)
+
+
+def _named(name: str) -> Any:
+    known = {x.lower(): x for x in (*estimator_names(), *sf.PRESETS)}
+    if (found := known.get(name.lower())) is None:
+        close = [known[x] for x in difflib.get_close_matches(name.lower(), known)]
+        hint = f" Did you mean {' or '.join(close)}?" if close else ""
+        raise ValueError(f"There is no model named {name}.{hint} `shallowfast info` lists them.")
+    return sf.preset(found) if found in sf.PRESETS else getattr(sf, found)()
+
+
+def _as_classifier(estimator: Any) -> Any:
+    if getattr(estimator, "net", False) is None:
+        estimator.set_params(net=_default_network())
+    if is_classifier(estimator):
+        return estimator
+    if isinstance(estimator, VectorEstimator | sf.WhitenedPCA):
+        return sf.NearestNeighborClassifier(estimator)
+    return sf.ShallowClassifier(estimator)
+
+
+def _parse(model: Any, setting: str) -> tuple[str, Any]:
+    """Return the full name of the outermost parameter that is called so, and its value."""
+    name, equals, text = (part.strip() for part in setting.partition("="))
+    if not equals:
+        raise ValueError(f"A setting is NAME=VALUE, such as n_filters=16,8, not {setting}.")
+    known = sorted(model.get_params(), key=lambda key: key.count("__"))
+    name = name.replace("-", "_")
+    if not (matches := [key for key in known if f"__{key}".endswith(f"__{name}")]):
+        names = ", ".join(sorted({key.rpartition("__")[2] for key in known} - {"net"}))
+        raise ValueError(f"This {type(model).__name__} has no setting {name}. It has {names}.")
+    try:
+        return matches[0], ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return matches[0], _WORDS.get(text.lower(), text)
