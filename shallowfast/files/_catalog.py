@@ -163,7 +163,7 @@ class Catalog:
             return
         if not all(map(_is_path, source)):
             raise ValueError("The input mixes paths with other values. Pass paths, or images.")
-        paths = list(map(os.fsdecode, source))
+        paths = [str(os.fsdecode(path)) for path in source]  # NumPy's strings are a subclass
         if len(paths) == 1 and not array_file(paths[0]):
             os.stat(paths[0])  # A lone, missing path is a slip rather than a damaged file.
         for are_arrays, run in itertools.groupby(paths, lambda path: bool(array_file(path))):

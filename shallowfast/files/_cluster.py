@@ -13,7 +13,7 @@ try:
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError('A scheduler needs Dask: pip install "shallowfast[dask]"') from error
 
-_PATIENCE = "20s"
+_SECONDS_TO_CONNECT, _SECONDS_FOR_WORKERS = 10, 600
 
 
 class _Holder(distributed.WorkerPlugin):
@@ -46,9 +46,11 @@ def run_on_cluster(
     with ExitStack() as stack:
         client = scheduler
         if not isinstance(client, distributed.Client):
-            client = distributed.Client(scheduler, timeout=_PATIENCE, set_as_default=False)
+            client = distributed.Client(
+                scheduler, timeout=_SECONDS_TO_CONNECT, set_as_default=False
+            )
             stack.callback(client.close)
-        client.wait_for_workers(1, timeout="10 minutes")
+        client.wait_for_workers(1, timeout=_SECONDS_FOR_WORKERS)
         name = f"shallowfast-{uuid.uuid4().hex}"
         client.register_plugin(_Holder(job), name=name)
         stack.callback(_release, client, name)

@@ -13,7 +13,7 @@ import subprocess
 import sys
 import threading
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 from shallowfast.files._decoding import Decoded, Items, decode
@@ -26,7 +26,7 @@ FILES_A_PROCESS = 2500
 
 def decode_ahead(
     pieces: Iterable[Items], preparation: Preparation, n_files: int, threads: int, ahead: int
-) -> Iterator[Decoded]:
+) -> Generator[Decoded, None, None]:
     """Yield each piece decoded, while at most ``ahead`` more are being worked on."""
     n_processes = min(threads, n_files // FILES_A_PROCESS)
     if n_processes < 2 or getattr(sys, "frozen", False):

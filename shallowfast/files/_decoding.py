@@ -51,7 +51,8 @@ class Decoded:
     def join(cls, parts: Sequence["Decoded"]) -> "Decoded":
         if len(parts) == 1:
             return parts[0]
-        errors, start = {}, 0
+        errors: dict[int, str] = {}
+        start = 0
         for part in parts:
             errors |= {start + row: error for row, error in part.errors.items()}
             start += len(part.images) + len(part.errors)

@@ -75,7 +75,8 @@ def evaluate_files(model: ImagePipeline, catalog: Catalog, labels: Any = None) -
             f"None of the labels ({', '.join(np.unique(truth)[:3])}, …) is a class of the model "
             f"({', '.join(known[:3])}, …)."
         )
-    chosen, is_read, failures, n_resized = [], [], {}, 0
+    chosen, is_read, n_resized = [], [], 0
+    failures: dict[str, str] = {}
     for predictions, resized in predict_batches(model, catalog):
         chosen += [x.label for x in predictions if x.error is None]
         is_read += [x.error is None for x in predictions]

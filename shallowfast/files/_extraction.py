@@ -144,7 +144,8 @@ class Extraction:
             progress("Extracting", sum(map(len, cuts)), self._verbose, "images") as advance,
         ):
             for path, span in missing:
-                parts, errors = [], {}
+                parts = []
+                errors: dict[int, str] = {}
                 for batch, outcome in itertools.islice(batches, -(-len(span) // step)):
                     parts.append(self._with_failed_rows(outcome, len(batch)))
                     errors |= {batch[row]: cause for row, cause in outcome.errors.items()}
@@ -217,7 +218,7 @@ class Extraction:
                 file.write(values.data)
 
     def _failures(self) -> dict[str, str]:
-        failures = {}
+        failures: dict[str, str] = {}
         for path in self.shards:
             with path.with_suffix(".csv").open(encoding="utf-8", newline="") as file:
                 rows = itertools.islice(csv.reader(file), 1, None)

@@ -1,0 +1,49 @@
+"""Small folders of images, for the tests of files and of the command line."""
+
+import csv
+import io
+import struct
+import zlib
+
+from PIL import Image
+
+import oracles
+import shallowfast as sf
+
+NAMES = ["ash", "birch", "cedar"]
+
+
+def write(path, pixels, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    (pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)).save(path, **options)
+    return path
+
+
+def class_folders(root, n=30, shape=(16, 16), seed=0):
+    """Write one folder a class. Return the images, labels and paths in the order of a listing."""
+    X, y = oracles.textures(n, shape, seed=seed)
+    order = y.argsort(kind="stable")
+    paths = [str(write(root / NAMES[y[i]] / f"{i:04}.png", X[i])) for i in order]
+    return X[order], [NAMES[label] for label in y[order]], paths
+
+
+def small_net(**changes):
+    return sf.PCANet((3, 4), 3, **({"grid": 2} | changes))
+
+
+def small_pipeline(**settings):
+    return sf.ImagePipeline(sf.ShallowClassifier(small_net()), **settings)
+
+
+def png_that_claims(width, height):
+    def chunk(kind, data):
+        return (
+            struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+        )
+
+    header = struct.pack(">IIBBBBB", width, height, 8, 0, 0, 0, 0)
+    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(b"\0"))
+
+
+def read_csv(text):
+    return list(csv.DictReader(io.StringIO(text)))
