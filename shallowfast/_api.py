@@ -1,6 +1,6 @@
 """Every public name of the package."""
 
-from shallowfast import ops
+from shallowfast import ops, plot
 from shallowfast._presets import PRESETS, preset
 from shallowfast._runtime import instruction_set
 from shallowfast.embedding import (
@@ -71,6 +71,7 @@ __all__ = [
     "load_images",
     "ops",
     "pair_distances",
+    "plot",
     "predict_files",
     "preset",
     "save",

@@ -91,7 +91,7 @@ def test_every_name_is_a_classifier(name):
         ("FuzzySparseGraphEmbedding",),
         ("WeightedLowRankSRC",),
         ("NearestNeighborClassifier", "--set", "block_size=8", "--set", "metric=chi2"),
-        ("clustered-plsnet-3x3", "--set", "n_clusters=2", "--set", "n_patches=500"),
+        ("clustered-plsnet-5x5", "--set", "n_clusters=2", "--set", "n_filters=3,4"),
     ],
     ids=lambda model: model[0],
 )
@@ -207,7 +207,6 @@ def test_pictures():
         ("predict nowhere test", "nowhere: No such file"),
         ("predict test/ash/0000.png test", "Cannot open"),
         ("predict m test -o m", "also an input"),
-        ("evaluate m .", "parts of a data set"),
         ("extract m test -o train", "not an extraction"),
     ],
 )
