@@ -22,10 +22,13 @@ from sklearn.svm import LinearSVC
 import oracles
 import shallowfast as sf
 from shallowfast.matching import _whitening
+from shallowfast.svm import _plan
 
 FOLDER = Path(__file__).with_name("saved_models")
 GREY, y = oracles.textures(30, (10, 10))
 COLOUR = oracles.textures(30, (10, 10, 3))[0]
+# On whole numbers, DCT filters give exact zeros, whose sign depends on the CPU's rounding.
+DITHERED = (GREY + np.random.default_rng(0).random(GREY.shape)).astype(np.float32)
 VECTORS = GREY[:, :4, :4].reshape(30, 16) / 255
 NAMES = np.array(["across", "Ünter", "=down"])[y]
 HASH = {"n_filters": (2, 3), "filter_size": 3}
@@ -46,7 +49,7 @@ def frozen_networks():
         class_weight={"across": 2.0},
         random_state=np.random.RandomState(0),
     )
-    return fit(model, labels=NAMES)
+    return fit(model, DITHERED, NAMES)
 
 
 def components_as_codes():
@@ -58,10 +61,15 @@ def components_as_codes():
     return model, X
 
 
+def features_as_the_model():
+    with mock.patch.object(_plan, "_SMALL_WEIGHT_BYTES", 0):
+        return fit(sf.ShallowClassifier(sf.PCANet((1, 12), 4, grid=1)), DITHERED[:, :6, :6])
+
+
 RECIPES = {
     "pcanet": lambda: fit(sf.PCANet(**HASH, block_size=4), COLOUR),
     "randnet": lambda: fit(sf.RandNet((2, 9), 4, grid=1)),
-    "dctnet": lambda: fit(sf.DCTNet(**HASH, image_shape=(10, -1)), GREY.reshape(30, -1)),
+    "dctnet": lambda: fit(sf.DCTNet(**HASH, image_shape=(10, -1)), DITHERED.reshape(30, -1)),
     "ldanet": lambda: fit(sf.LDANet(**HASH, block_size=4, pyramid=(2, 1))),
     "osnet": lambda: fit(sf.OSNet(**HASH, grid=(2, 3), norm="tied_rank")),
     "dccnet": lambda: fit(sf.DCCNet(**HASH, norm="l2")),
@@ -83,6 +91,7 @@ RECIPES = {
         sf.ClusteredPLSNetClassifier(**HASH, grid=2, n_clusters=2, n_patches=300)
     ),
     "whitened-codes": components_as_codes,
+    "classifier-gram": features_as_the_model,
     "nearest-chi2": lambda: fit(
         sf.NearestNeighborClassifier(sf.PCANet(**HASH, grid=1), "chi2"), GREY, NAMES.astype(object)
     ),

@@ -5,6 +5,7 @@ import sys
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
 from scipy import sparse
 from scipy.spatial.distance import pdist
 from sklearn.exceptions import NotFittedError
@@ -94,6 +95,16 @@ def test_evidence_lies_where_the_classes_differ(net, flip):
     model = sf.ShallowClassifier(net, flip=flip).fit(images, labels)
     change = plot.evidence_map(model, images[1], 1) - plot.evidence_map(model, images[0], 1)
     assert change[:14, 14:].sum() > 0.6 * change.sum() > 0
+
+
+def test_an_image_pipeline_prepares_the_image(tmp_path):
+    model, path = example("image-pipeline")[0], tmp_path / "image.png"
+    Image.fromarray(X[0]).save(path)
+    shares = plot.evidence_map(model, path, 1)
+    score = model.decision_function([path])[0, 1] - model.estimator_.intercept_[1]
+    assert (shares.shape, shares.sum()) == ((8, 9), pytest.approx(score, abs=1e-5))
+    assert plot.codes(model, X[0]).axes[1].images[0].get_array().shape == (8, 9)
+    assert plot.evidence(model, path).axes[0].images[0].get_array().shape == (8, 9)
 
 
 def test_evidence_says_what_it_cannot_do():

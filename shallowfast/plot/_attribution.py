@@ -13,6 +13,7 @@ from shallowfast.hashing._ensemble import ClusteredPLSNetClassifier
 from shallowfast.hashing._network import HashNetwork
 from shallowfast.matching._whitening import WhitenedPCA
 from shallowfast.ops._pooling import Windows, grid_level
+from shallowfast.plot._parts import as_seen
 from shallowfast.pooled._network import PooledNetwork
 from shallowfast.svm._classifier import ShallowClassifier
 
@@ -30,6 +31,7 @@ def evidence_map(model: Any, image: Any, label: Any = None) -> np.ndarray:
     ----------
     model : ShallowClassifier or ClusteredPLSNetClassifier, fitted
     image : array of shape (H, W) or (H, W, channels)
+        For a model in an `ImagePipeline`, also a path. The map is then of the prepared image.
     label : optional
         One of ``model.classes_``. The default is the predicted class.
 
@@ -39,8 +41,8 @@ def evidence_map(model: Any, image: Any, label: Any = None) -> np.ndarray:
         It sums to the class's score less its intercept. Of two classes, the first has the
         negative of the second's map.
     """
-    members, X = _members(model), np.asarray(image)[None]
-    index = class_index(model, image, label)
+    model, X = as_seen(model, image)
+    members, index = _members(model), class_index(model, X, label)
     mix = np.zeros(len(members[0].intercept_))
     mix[index if len(mix) > 1 else 0] = 1 if index or len(mix) > 1 else -1
     total = np.zeros(())
@@ -55,11 +57,11 @@ def evidence_map(model: Any, image: Any, label: Any = None) -> np.ndarray:
     return total / len(members)
 
 
-def class_index(model: Any, image: Any, label: Any) -> int:
+def class_index(model: Any, X: np.ndarray, label: Any) -> int:
     """Return the place of a label among the classes, or that of the predicted class."""
     _members(model)
     if label is None:
-        return int(best_classes(model._scores(np.asarray(image)[None]))[0])
+        return int(best_classes(model._scores(X))[0])
     classes = model.classes_.tolist()
     if label not in classes:
         more = ", …" * (len(classes) > 10)

@@ -13,7 +13,7 @@ from shallowfast.hashing._network import HashNetwork
 from shallowfast.ops._saliency import saliency as saliency_of
 from shallowfast.plot._attribution import class_index, evidence_map
 from shallowfast.plot._canvas import centred_colours, label_text, new_figure, show, show_image
-from shallowfast.plot._parts import networks_in
+from shallowfast.plot._parts import as_seen, networks_in
 from shallowfast.pooled._network import PooledNetwork
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ def codes(model: Any, image: Any, most: int = 19) -> "Figure":
     net = next((x for x in networks_in(model) if isinstance(x, HashNetwork)), None)
     if net is None:
         raise TypeError(f"Only hash networks make codes, and this {type(model).__name__} has none.")
-    images = net._check_images(np.asarray(image)[None])
+    images = net._check_images(as_seen(model, image)[1])
     maps = net._encode(images)[0][: check_integer("most", most, 1, 256)]
     figure, panels = _panels(1 + len(maps), _MAPS_A_ROW, maps.shape[1:], 1.8)
     show_image(panels[0], images.groups[0].pixels[0], "Image")
@@ -85,9 +85,10 @@ def evidence(model: Any, image: Any, label: Any = None, smoothing: float = 0.03)
     side. With 0, each pixel shows its own share.
     """
     smoothing = min(check_number("smoothing", smoothing), 1)
-    index = class_index(model, image, label)
-    shares = evidence_map(model, image, model.classes_[index])
-    pixels = networks_in(model)[0]._check_images(np.asarray(image)[None]).groups[0].pixels[0]
+    model, X = as_seen(model, image)
+    index = class_index(model, X, label)
+    shares = evidence_map(model, X[0], model.classes_[index])
+    pixels = networks_in(model)[0]._check_images(X).groups[0].pixels[0]
     blurred = ndimage.gaussian_filter(shares, smoothing * min(shares.shape))
     figure, (left, middle, right) = _panels(3, 3, shares.shape, 3)
     colours = centred_colours(blurred)

@@ -1,30 +1,34 @@
-"""Finding the fitted networks inside a model."""
+"""Finding what is to be drawn inside a model."""
 
-from collections.abc import Iterator
 from typing import Any
 
-from sklearn.pipeline import Pipeline
+import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from shallowfast._network import ImageNetwork
-from shallowfast._sources import unfrozen
+from shallowfast.files._anatomy import image_readers
+from shallowfast.files._catalog import Catalog
+from shallowfast.files._loading import converted, for_estimator, read_all
+from shallowfast.files._pipeline import ImagePipeline
 
 
 def networks_in(model: Any) -> list[ImageNetwork]:
     """Return a model's networks; of an ensemble, those of its first member."""
     check_is_fitted(model)
-    networks = list(_walk(model))
+    inner = model.estimator_ if isinstance(model, ImagePipeline) else model
+    readers = image_readers(getattr(inner, "members_", [inner])[0])
+    networks = [reader for reader in readers if isinstance(reader, ImageNetwork)]
     if not networks:
-        raise TypeError(f"This {type(model).__name__} has no hash or pooled network to draw.")
+        raise TypeError(f"This {type(inner).__name__} has no hash or pooled network to draw.")
     return networks
 
 
-def _walk(model: Any) -> Iterator[ImageNetwork]:
-    model = unfrozen(model)
-    if isinstance(model, ImageNetwork):
-        yield model
-    elif model is not None:
-        state = getattr(model, "__dict__", {})
-        parts = [state.get("net_"), *state.get("nets_", []), *state.get("members_", [])[:1]]
-        for part in [step for _, step in model.steps] if isinstance(model, Pipeline) else parts:
-            yield from _walk(part)
+def as_seen(model: Any, image: Any) -> tuple[Any, np.ndarray]:
+    """Return the estimator that reads pixels, and the image as it gets them, in a batch of one."""
+    if not isinstance(model, ImagePipeline):
+        return model, np.asarray(image)[None]
+    preparation, catalog = model._preparation, Catalog.of([image])
+    if len(catalog) != 1:
+        raise ValueError(f"A picture is of one image, but {image} holds {len(catalog):,}.")
+    images = converted(read_all(catalog, preparation, 1, False).images, preparation)
+    return model.estimator_, np.asarray(for_estimator(images))

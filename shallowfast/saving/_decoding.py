@@ -14,8 +14,8 @@ from shallowfast.saving._registry import KINDS
 
 MAX_DEPTH = 64
 # A tensor may be named many times, and strings are padded to the longest. The bytes that come of
-# both are held to a multiple of the tensors' own, so that a small file cannot make much work.
-_SPARE_BYTES, _USES_A_TENSOR = 2**28, 16
+# both are limited, so that a small file cannot make much work.
+_USES_A_TENSOR, _SPARE_TENSOR_BYTES, _STRING_BYTES = 16, 2**22, 2**28
 _SCALARS = {dtype.name: dtype.type for dtype in DTYPES.values()}
 _NEWER = "A newer release of shallowfast may have saved it"
 
@@ -38,7 +38,8 @@ class _Misplaced(ValueError):
 class _Decoder:
     def __init__(self, tensors: Tensors) -> None:
         self.tensors = tensors
-        self.budget = _SPARE_BYTES + _USES_A_TENSOR * sum(x.nbytes for x in tensors.values())
+        allowed = _SPARE_TENSOR_BYTES + _USES_A_TENSOR * sum(x.nbytes for x in tensors.values())
+        self.budgets = {"tensors": allowed, "strings": _STRING_BYTES}
 
     def decode(self, node: Any, place: str, depth: int) -> Any:
         try:
@@ -74,7 +75,7 @@ class _Decoder:
             case {"transposed": str(name)}:
                 return self._tensor(name).T
             case {"strings": list(items)} if all(type(item) is str for item in items):
-                self._spend(4 * len(items) * max(map(len, items), default=0))
+                self._spend("strings", 4 * len(items) * max(map(len, items), default=0))
                 return np.array(items, str)
             case {"objects": list(items)}:
                 for item in (items := each(items)):
@@ -87,13 +88,13 @@ class _Decoder:
                 return _random_state(*each(list(parts)))
         raise ValueError(f"{reprlib.repr(node)} is no value of this format.")
 
-    def _spend(self, n_bytes: int) -> None:
-        self.budget -= n_bytes
-        expect(self.budget >= 0, "the description stands for far more data than the file has")
+    def _spend(self, kind: str, n_bytes: int) -> None:
+        self.budgets[kind] -= n_bytes
+        expect(self.budgets[kind] >= 0, f"the {kind} stand for far more data than the file has")
 
     def _tensor(self, name: str) -> np.ndarray:
         expect(name in self.tensors, f"the tensor {name} is missing")
-        self._spend(self.tensors[name].nbytes)
+        self._spend("tensors", self.tensors[name].nbytes)
         return self.tensors[name]
 
     def _object(

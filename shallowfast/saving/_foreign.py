@@ -35,6 +35,8 @@ def make_pipeline(steps: Any, verbose: Any = False) -> Pipeline:
         expect_type("A step's name", step[0], str)
         if not isinstance(step[1], BaseEstimator):
             check_choice("A step, if not an estimator,", step[1], ("passthrough", None))
+        elif step is not steps[-1]:
+            expect(hasattr(step[1], "transform"), f"the step {step[0]} is no transformer")
     return Pipeline(steps, verbose=verbose)
 
 

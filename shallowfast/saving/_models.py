@@ -102,8 +102,14 @@ def check_dictionary(model: Any) -> None:
     atoms = model.atoms_
     count, _ = expect_array("atoms_", atoms, FLOATS, None, expect_inputs(model), or_sparse=True)
     expect_indices("atom_classes_", model.atom_classes_, count, expect_classes(model))
+    _expect_cosines("atoms_", atoms.data if sparse.issparse(atoms) else atoms)
     if model.gram_ is not None:
         expect_array("gram_", model.gram_, atoms.dtype, count, count)
+        _expect_cosines("gram_", model.gram_)
+        # The solvers diverge on a Gram matrix that is not the atoms'. One product tells.
+        signs = np.random.default_rng(0).choice([-1, 1], count).astype(atoms.dtype)
+        errors = model.gram_ @ signs - atoms @ (signs @ atoms)
+        expect(np.abs(errors).max() < 0.02 * count**0.5, "gram_ is not that of atoms_")
 
 
 def check_projected_dictionary(model: Any) -> None:
@@ -130,6 +136,11 @@ def check_image_pipeline(model: Any) -> None:
     )
     expect_type("white_", model.white_, int, type(None))
     expect(model.white_ in (None, 1, *WHITE_OF_BITS.values()), "white_ is no known scale")
+
+
+def _expect_cosines(name: str, values: np.ndarray) -> None:
+    peak = max(-values.min(initial=0), values.max(initial=0))
+    expect(peak < 1.01, f"{name} must come from vectors of unit norm")
 
 
 def _source_width(owner: Any, net: Any) -> int:
