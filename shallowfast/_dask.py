@@ -132,15 +132,16 @@ def _lazily(estimator: Any, method: Callable[[Any, Any], Any], X: Any) -> Any:
     blank = sparse.csr_matrix if sparse.issparse(X._meta) else np.zeros
     sample = method(estimator, blank((1, *X.shape[1:]), dtype=X.dtype))
     inputs, outputs = range(X.ndim), range(X.ndim, X.ndim + sample.ndim - 1)
-    # Named, because pickle finds a decorated method only through its class.
-    task = functools.partial(_apply, method.__name__)
+    # Pickle finds a decorated method only through the class that defines it.
+    path, _, name = method.__qualname__.rpartition(".")
+    owner = next(cls for cls in type(estimator).__mro__ if cls.__qualname__ == path)
     return dask.array.blockwise(
-        task,
+        functools.partial(_apply, owner, name),
         (0, *outputs),
         *(X, tuple(inputs), dask.delayed(_Opaque(estimator), traverse=False), None),
         new_axes=dict(zip(outputs, sample.shape[1:], strict=True)),
         meta=sample[:0],
-        token=method.__name__,
+        token=name,
     )
 
 
@@ -176,7 +177,7 @@ def _add_each(*parts: list[Any]) -> list[Any]:
     return [total(own) for own in zip(*parts, strict=True)]
 
 
-def _apply(name: str, block: Any, estimator: _Opaque) -> Any:
+def _apply(owner: type, name: str, block: Any, estimator: _Opaque) -> Any:
     while isinstance(block, list):  # one level for each axis that the method does away with
         (block,) = block
-    return getattr(estimator.value, name)(block)
+    return getattr(owner, name)(estimator.value, block)

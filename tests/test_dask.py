@@ -1,4 +1,3 @@
-import functools
 import os
 import warnings
 
@@ -76,6 +75,7 @@ def test_networks_learn_what_they_learn_in_one_process(net):
         make_pipeline(sf.PCANet(**HASH), sf.CRC()),
         make_pipeline(sf.PCANet(**HASH), sf.WhitenedPCA(5, max_samples=20), sf.ShallowClassifier()),
         make_pipeline(sf.MMC(4), sf.SRC()),
+        sf.ImagePipeline(sf.ShallowClassifier(sf.PCANet(**HASH))),
     ],
     ids=lambda model: type(model).__name__,
 )
@@ -96,14 +96,11 @@ def test_training_past_the_cache_reads_the_array_a_few_times_only(net):
     assert reads.count(0) <= 5
 
 
-@pytest.mark.parametrize(
-    "name",
-    sorted(
-        RECIPES.keys()
-        - {"fuzzy-sparse-neighbors", "linear-svc", "image-pipeline"}
-        - {name for name in RECIPES if "low-rank" in name}
-    ),
-)
+JOINT = ["low-rank-src", "weighted-low-rank-src"]
+EAGER = ["fuzzy-sparse-neighbors", "linear-svc", "image-pipeline", *JOINT]
+
+
+@pytest.mark.parametrize("name", [name for name in RECIPES if name not in EAGER])
 def test_results_are_lazy_and_the_same(name):
     model, images = example(name)
     expected = outputs(model, images)
@@ -127,6 +124,14 @@ def test_nothing_is_read_until_it_is_asked_for():
     assert_array_equal(codes[10:20].compute(), expected)
     assert sparse.issparse(features.blocks[3].compute())
     assert reads == [1, 3]
+
+
+def test_a_subclass_that_builds_on_a_method_is_applied_once():
+    class Shifted(sf.CRC):
+        def predict(self, X):
+            return super().predict(X) + 10
+
+    assert_array_equal(Shifted().fit(X, y).predict(lazy()).compute(), y + 10)
 
 
 def test_a_stage_reads_each_block_once_and_fetches_none(monkeypatch):
@@ -164,7 +169,7 @@ def test_any_chunks_and_dtypes(images, shape):
     assert_array_equal(net.encode(images).compute(), net.encode(X))
 
 
-@pytest.mark.parametrize("name", ["low-rank-src", "weighted-low-rank-src"])
+@pytest.mark.parametrize("name", JOINT)
 def test_joint_classifiers_take_the_whole_input(name):
     model, vectors = example(name)
     scores = model.decision_function(lazy(vectors, 2))
@@ -198,22 +203,19 @@ def test_mistakes_are_clear():
         sf.RandNet(**HASH).fit(lazy(np.where(X.max() == X, np.nan, X)))
 
 
-def die_once(marker, block, block_id):
-    if block_id[0] == 2 and not marker.exists():
-        marker.touch()
-        os._exit(1)
-    return block
-
-
 def test_a_cluster_gives_the_same_results_also_when_workers_die(tmp_path):
     model = sf.ShallowClassifier([sf.PLSNet(**HASH), sf.CCANet(**HASH), sf.CosineCKN(4, **POOLED)])
     local = clone(model).fit(X, y)
     unharmed = clone(model).fit(lazy(), y)
 
     def fatal(name):
-        # Workers cannot import the tests, so the function travels by value.
-        function = functools.partial(type(die_once)(die_once.__code__, {"os": os}), tmp_path / name)
-        return lazy().map_blocks(lambda x, block_id: function(x, block_id), meta=X[:0])
+        def die_once(block, block_id, marker=tmp_path / name):
+            if block_id[0] == 2 and not marker.exists():
+                marker.touch()
+                os._exit(1)
+            return block
+
+        return lazy().map_blocks(die_once, meta=X[:0])
 
     options = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": tmp_path}
     with (

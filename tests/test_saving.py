@@ -24,6 +24,7 @@ import model_fixtures
 import shallowfast as sf
 from model_fixtures import FOLDER, GREY, HASH, NAMES, RECIPES, VECTORS, example, outputs, y
 from shallowfast._atomic import atomic_write
+from shallowfast._linear import WeightModel
 from shallowfast.saving import _files, describe
 from shallowfast.saving._registry import KINDS
 from tampering import nodes, rewrite
@@ -238,7 +239,7 @@ def test_an_unfitted_model_says_so_after_loading(path):
 def large_model(megabytes, value=1):
     width = megabytes * 2**20 // 16
     model = sf.ShallowClassifier(C=1).fit(sparse.eye_array(2, width), [0, 1])
-    model.models_[0].weights = np.full((1, width, 4), value, np.float32)
+    model.models_ = [WeightModel(np.full((1, width, 4), value, np.float32))]
     return model
 
 
