@@ -174,7 +174,9 @@ def test_extract_says_how_much_and_resumes():
     features = sparse.vstack([sparse.load_npz(x) for x in sorted(Path("out").glob("*.npz"))])
     assert (features != sf.load("m").transform("test")).nnz == 0
     report = json.loads(
-        run("extract", "m", "test", "x.png", "-o", "c", "--codes", "--json", code=3).stdout
+        run(
+            "extract", "m", "test", "x.png", "Thumbs.db", "-o", "c", "--codes", "--json", code=3
+        ).stdout
     )
     assert (report["row_shape"], list(report["failures"])) == ([3, 16, 16], ["x.png"])
 
@@ -249,8 +251,9 @@ def test_a_closed_pipe_a_full_disk_and_a_terminal():
         full = predict(stdout=disk, stderr=subprocess.PIPE)
     assert (full.returncode, full.stderr) == (1, b"Error: No space left on device.\n")
     screen, terminal = os.openpty()
-    shown = predict(stdout=subprocess.PIPE, stderr=terminal, env=os.environ | {"TERM": "xterm"})
+    with open("out.csv", "wb") as file:
+        predict(stdout=file, stderr=terminal, env=os.environ | {"TERM": "xterm"})
     assert b"images/s" in os.read(screen, 2**16)
-    assert len(read_csv(shown.stdout.decode())) == 12
+    assert len(read_csv(Path("out.csv").read_text())) == 12
     for descriptor in (writing, screen, terminal):
         os.close(descriptor)

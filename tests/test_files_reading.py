@@ -209,6 +209,7 @@ def test_tables_as_spreadsheets_save_them(table, text):
         (b"path,label\nin/a.png,oak, red", "Row 2"),
         (b'path,label\nin/a.png,"oak\nin/a.png,ash', "unclosed quote"),
         (b"path,label\nin/a.png,x\n,y", "Row 3 .* no path"),
+        (b"path,label\nin/a.png,oak\nin/a.png,Oak.", r"Row 3 .* Oak\., and an earlier row has oak"),
         (b"path,label\nin/c.png,x", r"c\.png \(No such file"),
     ],
 )

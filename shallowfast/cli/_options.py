@@ -40,8 +40,10 @@ def open_model(path: Path, jobs: int | None) -> "ImagePipeline":
 
 def open_data(sources: list[str]) -> "Catalog":
     from shallowfast.files._catalog import Catalog
+    from shallowfast.files._folders import SYSTEM_NAMES
 
-    catalog = Catalog(sources)
+    # A shell's * takes these in.
+    catalog = Catalog([x for x in sources if Path(x).name.lower() not in SYSTEM_NAMES])
     if catalog.skipped:
         note(f"Found {count(len(catalog), 'image')}, and {catalog.describe_skipped()}")
     return catalog

@@ -2,8 +2,10 @@
 
 import json
 import os
+import stat
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +42,12 @@ def say_table(rows: Sequence[Sequence[str]], left: int = 1) -> None:
 
 def shows_bars() -> bool:
     return sys.stderr.isatty()
+
+
+def output_is_piped() -> bool:
+    with suppress(OSError):
+        return stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode)
+    return False
 
 
 def count(number: int, noun: str) -> str:

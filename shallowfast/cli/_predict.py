@@ -20,7 +20,14 @@ from shallowfast.cli._options import (
     open_data,
     open_model,
 )
-from shallowfast.cli._output import check_destination, count, note, note_failures, shows_bars
+from shallowfast.cli._output import (
+    check_destination,
+    count,
+    note,
+    note_failures,
+    output_is_piped,
+    shows_bars,
+)
 from shallowfast.files._text import csv_text
 
 _COLUMNS = ("path", "label", "score", "status", "error")
@@ -52,6 +59,8 @@ def predict(
     from shallowfast.files._predictions import predict_batches
 
     pipeline, catalog = open_model(model, jobs), open_data(data)
+    if output is None and output_is_piped():  # The reader may write to the same terminal.
+        pipeline.set_params(verbose=False)
     start, header = time.perf_counter(), "" if as_json else csv_text([_COLUMNS])
     n_failed = n_doubtful = n_resized = 0
     with (
@@ -67,7 +76,7 @@ def predict(
             n_resized += resized
 
     note_resizing(pipeline, n_resized)
-    if shows_bars() or n_failed or reject_below is not None:
+    if pipeline.verbose or n_failed or reject_below is not None:
         done = count(len(catalog) - n_failed, "image")
         doubtful = "" if reject_below is None else f", {n_doubtful:,} to review"
         failed = f"; {n_failed:,} failed" if n_failed else ""
@@ -92,7 +101,9 @@ def _json_lines(rows: list[tuple[Any, ...]]) -> str:
 @contextmanager
 def _writer(output: Path | None) -> Iterator[Callable[[str], object]]:
     def to_standard_output(text: str) -> None:
-        sys.stdout.buffer.write(text.encode())
+        data = text.encode()
+        while data:  # Unbuffered, a write can stop short.
+            data = data[sys.stdout.buffer.write(data) :]
         sys.stdout.buffer.flush()
 
     if output is not None:

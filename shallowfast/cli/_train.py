@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from shallowfast._progress import duration
+from shallowfast._progress import duration, progress
 from shallowfast.cli._options import Data, Jobs, Json, Labels, note_resizing, open_data
 from shallowfast.cli._output import (
     check_destination,
@@ -94,10 +94,12 @@ def train(
         failed = count(note_failures(error.causes.items()), "image")
         raise ValueError(f"Nothing was trained. Mend or remove the {failed} first.") from None
     note(f"Training {one_line(classifier)} on {count(len(images.paths), 'image')}.")
-    pipeline._fit_prepared(images)
+    with progress("Fitting", None, shows_bars()):
+        pipeline._fit_prepared(images)
     note_resizing(pipeline, images.n_resized)
     save(pipeline.set_params(verbose=False), output)
-    estimate = estimate_accuracy(pipeline.set_params(verbose=shows_bars()), images, holdout)
+    with progress("Measuring accuracy", None, shows_bars() and holdout > 0):
+        estimate = estimate_accuracy(pipeline.set_params(verbose=shows_bars()), images, holdout)
     seconds = time.perf_counter() - start
 
     if as_json:

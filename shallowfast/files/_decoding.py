@@ -98,12 +98,17 @@ def _read(path: str, preparation: Preparation) -> tuple[np.ndarray, Size]:
         image = Image.open(file, formats=_FORMATS)
         if image.width * image.height > MAX_PIXELS:
             raise ValueError(_TOO_LARGE)
-        original = _draft(image, preparation) if image.format in ("JPEG", "MPO") else None
-        ImageOps.exif_transpose(image, in_place=True)
+        orientation, original = image.getexif().get(ExifTags.Base.Orientation, 1), None
+        if image.format in ("JPEG", "MPO"):
+            original = image.size if orientation in _QUARTER_TURNS else image.size[::-1]
+            _draft(image, original, preparation.target(original))
+        image.load()
+        if orientation != 1:
+            ImageOps.exif_transpose(image, in_place=True)
     original = original or (image.height, image.width)
     if image.mode[0] not in "IF":
         pixels = np.asarray(preparation.resize(_opaque(image), preparation.target(original)))
-        return np.atleast_3d(pixels), original
+        return pixels if pixels.ndim == 3 else pixels[..., None], original
     # Pillow widens 16-bit PGM files to 32 bits.
     is_16_bit = image.mode.startswith("I;16") or (image.mode == "I" and image.format != "TIFF")
     pixels = np.asarray(image).astype(np.uint16 if is_16_bit else np.float32)
@@ -112,14 +117,10 @@ def _read(path: str, preparation: Preparation) -> tuple[np.ndarray, Size]:
     return preparation.resize_array(pixels[..., None]), original
 
 
-def _draft(image: Image.Image, preparation: Preparation) -> Size:
-    """Have a JPEG decoded at down to an eighth of its size. Return its full, upright size."""
-    is_turned = image.getexif().get(ExifTags.Base.Orientation) in _QUARTER_TURNS
-    height, width = original = image.size if is_turned else image.size[::-1]
-    target = preparation.target(original)
-    if (scale := max(target[0] / height, target[1] / width)) <= 0.5:
+def _draft(image: Image.Image, original: Size, target: Size) -> None:
+    """Have a JPEG decoded at down to an eighth of its size, if that still covers the target."""
+    if (scale := max(target[0] / original[0], target[1] / original[1])) <= 0.5:
         image.draft(None, (math.ceil(image.width * scale), math.ceil(image.height * scale)))
-    return original
 
 
 def _opaque(image: Image.Image) -> Image.Image:

@@ -10,7 +10,7 @@ from shallowfast.files._decoding import EXTENSIONS
 
 Entry = tuple[str, str | None, str | None]  # path, label, group
 
-_SYSTEM_NAMES = {"thumbs.db", "desktop.ini", "__macosx", "$recycle.bin", "@eadir"}
+SYSTEM_NAMES = {"thumbs.db", "desktop.ini", "__macosx", "$recycle.bin", "@eadir"}
 
 
 def extension(path: str) -> str:
@@ -50,7 +50,7 @@ def walk(
 
 
 def _is_hidden(entry: os.DirEntry[str]) -> bool:
-    if entry.name.startswith(".") or entry.name.lower() in _SYSTEM_NAMES:
+    if entry.name.startswith(".") or entry.name.lower() in SYSTEM_NAMES:
         return True
     return os.name == "nt" and bool(
         getattr(entry.stat(follow_symlinks=False), "st_file_attributes", 0)

@@ -4,6 +4,7 @@ import csv
 import itertools
 import os
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -83,6 +84,7 @@ def _named_columns(path: str, cells: list[str]) -> dict[str, int]:
 
 def _entries(path: str, lines: Iterable[str], layout: _Layout) -> Iterator[Entry]:
     folder, width = os.path.dirname(path), len(layout.header) or 2
+    spellings: dict[str, str] = {}
     for number, cells in enumerate(_rows(lines, layout.delimiter), layout.first_line + 1):
         if not any(cells) or cells == layout.header:
             continue
@@ -99,4 +101,17 @@ def _entries(path: str, lines: Iterable[str], layout: _Layout) -> Iterator[Entry
             raise ValueError(f"Row {number} of {path} has no path. Fill it in or delete the row.")
         if "\n" in name + label + group:
             raise ValueError(f"Row {number} of {path} has a line break or an unclosed quote.")
-        yield os.path.join(folder, name.replace("\\", "/")), as_label(label), as_label(group)
+        label = as_label(label) or ""
+        if (first := spellings.setdefault(_loosely(label), label)) != label:
+            raise ValueError(
+                f"Row {number} of {path} has the label {label}, and an earlier row has {first}. "
+                "Spell one class one way, and give two classes names that differ more."
+            )
+        yield os.path.join(folder, name.replace("\\", "/")), label or None, as_label(group)
+
+
+def _loosely(label: str) -> str:
+    """Drop what typing varies. Single letters stay, as a and A are classes of an alphabet."""
+    if len(label) < 2:
+        return label
+    return " ".join(unicodedata.normalize("NFKC", label).casefold().removesuffix(".").split())
