@@ -236,4 +236,4 @@ def test_decoding_processes_give_the_same_and_then_end(tmp_path, monkeypatch):
     assert_array_equal(sf.load_images(tmp_path, n_jobs=2).images, X)
     with pytest.raises(sf.ImageFileError, match=r"gone\.png"):
         sf.load_images([*paths, "gone.png"], n_jobs=2)
-    assert [process.child.returncode is not None for process in started] == [True] * 4
+    assert [process.child.returncode is not None for process in started] == [True] * 2

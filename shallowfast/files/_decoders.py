@@ -1,7 +1,7 @@
 """Decoding on several cores.
 
 Pillow holds the GIL for nearly all of a small file, so threads alone decode no faster than one.
-For a long job, each thread hands its files to a process of its own. These are plain children on
+For a long job, all threads but one hand their files to a process each. These are plain children on
 pipes: unlike those of a process pool, they need no ``__main__`` guard and no ``fork``, and they end
 with their parent however that ends.
 """
@@ -28,22 +28,21 @@ def decode_ahead(
     pieces: Iterable[Items], preparation: Preparation, n_files: int, threads: int, ahead: int
 ) -> Generator[Decoded, None, None]:
     """Yield each piece decoded, while at most ``ahead`` more are being worked on."""
-    n_processes = min(threads, n_files // FILES_A_PROCESS)
-    if n_processes < 2 or getattr(sys, "frozen", False):
-        n_processes = 0
+    is_frozen = getattr(sys, "frozen", False)  # Its executable is no Python.
+    n_processes = 0 if is_frozen else min(threads - 1, n_files // FILES_A_PROCESS)
     cancelled, own = threading.Event(), threading.local()
     processes = [_Process() for _ in range(n_processes)]
-    unclaimed = processes.copy()
+    unclaimed = [None] * (threads - n_processes) + processes
 
     def claim() -> None:
-        own.process = unclaimed.pop() if processes else None
+        own.process = unclaimed.pop()
 
     def work(items: Items) -> Decoded:
         if own.process is None or not isinstance(items, list):
             return decode(items, preparation, cancelled.is_set)
         return own.process.decode(items, preparation)
 
-    pool = ThreadPoolExecutor(n_processes or threads, initializer=claim)
+    pool = ThreadPoolExecutor(threads, initializer=claim)
     try:
         yield from in_order((pool.submit(work, items) for items in pieces), ahead)
     finally:
