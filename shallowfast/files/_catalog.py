@@ -133,6 +133,10 @@ class Catalog:
     def sample(self, count: int) -> Items:
         return [self.items(row)[0] for row in self.spread(count)]
 
+    def typical_file_bytes(self) -> float:
+        stamps = [_stamp(x) for x in self.sample(9) if isinstance(x, str)] if self.n_files else []
+        return float(np.median([stamp[0] for stamp in stamps if stamp] or [0]))
+
     def fingerprint(self) -> str:
         """Return a digest of the rows, and of each file's size and time of change."""
         digest = hashlib.sha256()

@@ -1,9 +1,9 @@
 """Decoding on several cores.
 
 Pillow holds the GIL for nearly all of a small file, so threads alone decode no faster than one.
-For a long job, all threads but one hand their files to a process each. These are plain children on
-pipes: unlike those of a process pool, they need no ``__main__`` guard and no ``fork``, and they end
-with their parent however that ends.
+Given many such files, all threads but one hand theirs to a process each. These are plain children
+on pipes: unlike those of a process pool, they need no ``__main__`` guard and no ``fork``, and they
+end with their parent however that ends.
 """
 
 import contextlib
@@ -22,14 +22,22 @@ from shallowfast.files._preparation import Preparation
 
 # Starting a process takes as long as decoding some 2,000 small files.
 FILES_A_PROCESS = 2500
+# Each 4 kB of a file keep one more thread busy outside the GIL, and threads need no pipe.
+_BYTES_A_THREAD = 4096
+
+
+def count_processes(n_files: int, file_bytes: float, threads: int) -> int:
+    """Return how many processes repay their start, for files of a typical size."""
+    is_frozen = getattr(sys, "frozen", False)  # Its executable is no Python.
+    if is_frozen or file_bytes > threads * _BYTES_A_THREAD:
+        return 0
+    return min(threads - 1, n_files // FILES_A_PROCESS)
 
 
 def decode_ahead(
-    pieces: Iterable[Items], preparation: Preparation, n_files: int, threads: int, ahead: int
+    pieces: Iterable[Items], preparation: Preparation, threads: int, n_processes: int, ahead: int
 ) -> Generator[Decoded, None, None]:
     """Yield each piece decoded, while at most ``ahead`` more are being worked on."""
-    is_frozen = getattr(sys, "frozen", False)  # Its executable is no Python.
-    n_processes = 0 if is_frozen else min(threads - 1, n_files // FILES_A_PROCESS)
     cancelled, own = threading.Event(), threading.local()
     processes = [_Process() for _ in range(n_processes)]
     unclaimed = [None] * (threads - n_processes) + processes

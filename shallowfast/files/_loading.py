@@ -12,7 +12,7 @@ from shallowfast._checks import check_choice, check_integer, check_pair, is_sequ
 from shallowfast._progress import progress
 from shallowfast._runtime import require_memory, thread_count
 from shallowfast.files._catalog import Catalog, ImageSet, Row, given_column, spans
-from shallowfast.files._decoders import decode_ahead
+from shallowfast.files._decoders import count_processes, decode_ahead
 from shallowfast.files._decoding import Decoded, Pixels, decode, stacked
 from shallowfast.files._preparation import Preparation, white_of
 
@@ -104,7 +104,8 @@ def read_readable(
     if isinstance(array, np.ndarray) and preparation.keeps(array.shape[1:3]):
         return decode(array, preparation)
     pieces = map(catalog.items, spans(whole, piece_size(len(whole), threads)))
-    decoded = decode_ahead(pieces, preparation, catalog.n_files, threads, 2 * threads)
+    n_processes = count_processes(catalog.n_files, catalog.typical_file_bytes(), threads)
+    decoded = decode_ahead(pieces, preparation, threads, n_processes, 2 * threads)
     parts, done, held, next_check = [], 0, 0, 0
     with closing(decoded), progress("Reading", len(whole), verbose, "images") as advance:
         for part in decoded:

@@ -11,12 +11,12 @@ from scipy import sparse
 
 from shallowfast._runtime import NotEnoughMemoryError, thread_count
 from shallowfast.files._catalog import Catalog, spans
-from shallowfast.files._decoders import decode_ahead
+from shallowfast.files._decoders import count_processes, decode_ahead
 from shallowfast.files._decoding import Decoded, Items, decode
 from shallowfast.files._loading import count_sizes, for_estimator, piece_size
 from shallowfast.files._preparation import Preparation
 
-_BATCH_PIXELS = 2**20
+_BATCH_PIXELS = 2**22
 _MOST_BATCH_ROWS = 512
 
 
@@ -101,7 +101,9 @@ def stream(
             yield from (items[x.start : x.stop] for x in spans(range(len(items)), step))
 
     ahead = 2 * threads + longest // step
-    decoded = decode_ahead(pieces(), job.preparation, min(catalog.n_files, n_rows), threads, ahead)
+    n_files = min(catalog.n_files, n_rows)
+    n_processes = count_processes(n_files, catalog.typical_file_bytes(), threads)
+    decoded = decode_ahead(pieces(), job.preparation, threads, n_processes, ahead)
     with closing(decoded):
         for batch in batches:
             parts = list(itertools.islice(decoded, -(-len(batch) // step)))
