@@ -65,17 +65,19 @@ def test_train_with_options():
     assert_allclose(sf.load("new").decision_function("test"), expected.decision_function("test"))
 
 
-def test_held_out_accuracy_does_not_leak_through_groups(project):
+def test_held_out_accuracy_does_not_leak_through_groups_or_copies():
     # Each picture is there three times with a random label, so only a leak can do well.
     X, _ = oracles.textures(60, classes=1, seed=2)
     y, groups = np.random.default_rng(0).integers(0, 4, 60).repeat(3), np.arange(60).repeat(3)
-    np.savez("grouped.npz", X=X[groups], y=y, groups=groups)
-    np.savez("ungrouped.npz", X=X[groups], y=y)
-    grouped, ungrouped = (
+    nearly = X[groups] + np.random.default_rng(1).random((180, 16, 16))
+    np.savez("copies.npz", X=X[groups], y=y)
+    np.savez("grouped.npz", X=nearly, y=y, groups=groups)
+    np.savez("ungrouped.npz", X=nearly, y=y)
+    copies, grouped, ungrouped = (
         json.loads(run("train", x, "-o", "new", "-m", "CRC", "--json").stdout)["validation"]
-        for x in ("grouped.npz", "ungrouped.npz")
+        for x in ("copies.npz", "grouped.npz", "ungrouped.npz")
     )
-    assert grouped["accuracy"] < 0.6 < 0.8 < ungrouped["accuracy"]
+    assert max(copies["accuracy"], grouped["accuracy"]) < 0.6 < 0.8 < ungrouped["accuracy"]
 
 
 @pytest.mark.parametrize("name", [*estimator_names(), *sf.PRESETS])
@@ -107,6 +109,11 @@ def test_train_names_a_damaged_file_and_keeps_the_old_model():
     before = Path("m").read_bytes()
     assert "huge.png: it has more than the limit" in run("train", "train", "-o", "m", code=1).stderr
     assert Path("m").read_bytes() == before
+
+
+def test_train_names_an_image_that_is_too_small(project):
+    write(Path("train/ash/speck.png"), project[0][0, :1, :2])
+    assert "speck.png: An image of 1×2" in run("train", "train", "-o", "new", code=1).stderr
 
 
 def test_predict_marks_doubtful_and_damaged_rows():
@@ -208,6 +215,7 @@ def test_pictures():
         ("train train -o new --crop", "needs a size"),
         ("predict nowhere test", "nowhere: No such file"),
         ("predict test/ash/0000.png test", "Cannot open"),
+        ("predict test m", "comes before"),
         ("predict m test -o m", "also an input"),
         ("extract m test -o train", "not an extraction"),
     ],

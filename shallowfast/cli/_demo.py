@@ -2,7 +2,7 @@ import time
 
 
 def demo() -> None:
-    """Train and evaluate a PCANet on scikit-learn's handwritten digits."""
+    """Train and evaluate a PCANet on handwritten digits."""
     from sklearn.datasets import load_digits
     from sklearn.model_selection import train_test_split
 

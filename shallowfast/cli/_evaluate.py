@@ -44,7 +44,7 @@ def evaluate(
     jobs: Jobs = None,
     as_json: Json = False,
 ) -> None:
-    """Measure accuracy on labelled images, by class and as a confusion matrix."""
+    """Report accuracy by class, and the confusion matrix."""
     if picture:
         check_destination(picture, [model, *data])
     from shallowfast.files._evaluation import evaluate_files

@@ -8,7 +8,7 @@ _EXTRAS = {"plot": "matplotlib", "dask": "distributed"}
 
 
 def info(as_json: Json = False) -> None:
-    """Show the version, what this machine offers, and the names of the models."""
+    """Show the version, the machine and the models' names."""
     import importlib.metadata
     import importlib.util
 

@@ -15,7 +15,7 @@ def inspect(
     model: Model,
     data: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[DATA...]", help="Images to draw with, for --plot."),
+        typer.Argument(metavar="DATA", help="Images to draw with, for --plot."),
     ] = None,
     folder: Annotated[
         Path | None,

@@ -15,7 +15,7 @@ Model = Annotated[
     Path, typer.Argument(metavar="MODEL", help="A file from train or from shallowfast.save.")
 ]
 Data = Annotated[
-    list[str], typer.Argument(metavar="DATA...", help="Folders, image files, CSV, .npy or .npz.")
+    list[str], typer.Argument(metavar="DATA", help="Folders, image files, CSV, .npy or .npz.")
 ]
 Labels = Annotated[
     Path | None, typer.Option(metavar="FILE.npy", help="The labels, if DATA has none of its own.")
@@ -35,6 +35,8 @@ def open_model(path: Path, jobs: int | None) -> "ImagePipeline":
     from shallowfast.files._pipeline import ImagePipeline
     from shallowfast.saving import load
 
+    if path.is_dir():
+        raise ValueError(f"{path} is a folder, not a model. The model comes before the images.")
     return ImagePipeline.from_fitted(load(path)).set_params(n_jobs=jobs, verbose=shows_bars())
 
 

@@ -48,11 +48,11 @@ def predict(
     jobs: Jobs = None,
     as_json: Annotated[bool, typer.Option("--json", help="Write JSON lines, not CSV.")] = False,
 ) -> None:
-    """Label images, as CSV with the columns path,label,score,status,error.
+    """Label images, and write the labels as CSV.
 
-    The score is the label's probability if the model gives one, and otherwise its lead over the
-    runner-up, where 0 is a tie. An image that cannot be read gets the status 'error', and the exit
-    code is then 3.
+    The columns are path,label,score,status,error. The score is the label's probability if the model
+    gives one, and otherwise its lead over the runner-up, where 0 is a tie. An image that cannot be
+    read gets the status 'error', and the exit code is then 3.
     """
     if output:
         check_destination(output, [model, *data])

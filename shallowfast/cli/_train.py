@@ -90,16 +90,20 @@ def train(
         images = pipeline._read_training_set(
             open_data(data), labels, None, open_data(unlabeled) if unlabeled else None
         )
+        note(f"Training {one_line(classifier)} on {count(len(images.paths), 'image')}.")
+        with progress("Fitting", None, shows_bars()):
+            pipeline._fit_prepared(images)
     except ImageFileError as error:
         failed = count(note_failures(error.causes.items()), "image")
         raise ValueError(f"Nothing was trained. Mend or remove the {failed} first.") from None
-    note(f"Training {one_line(classifier)} on {count(len(images.paths), 'image')}.")
-    with progress("Fitting", None, shows_bars()):
-        pipeline._fit_prepared(images)
     note_resizing(pipeline, images.n_resized)
     save(pipeline.set_params(verbose=False), output)
     with progress("Measuring accuracy", None, shows_bars() and holdout > 0):
-        estimate = estimate_accuracy(pipeline.set_params(verbose=shows_bars()), images, holdout)
+        try:
+            estimate = estimate_accuracy(pipeline.set_params(verbose=shows_bars()), images, holdout)
+        except ValueError as error:
+            note(f"The model cannot be trained without the held-out images: {error}")
+            estimate = None
     seconds = time.perf_counter() - start
 
     if as_json:

@@ -3,6 +3,7 @@
 import pickle
 import uuid
 from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import CancelledError
 from contextlib import ExitStack, suppress
 from typing import Any
 
@@ -10,6 +11,7 @@ from shallowfast.files._ordered import in_order
 
 try:
     import distributed
+    from distributed.comm import get_address_host_port
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError('A scheduler needs Dask: pip install "shallowfast[dask]"') from error
 
@@ -45,7 +47,8 @@ def run_on_cluster(
     """Yield ``job(batch)`` for each batch. ``scheduler`` is an address or a ``Client``."""
     with ExitStack() as stack:
         client = scheduler
-        if not isinstance(client, distributed.Client):
+        if isinstance(scheduler, str):
+            get_address_host_port(scheduler)  # A client that fails on this cannot be closed.
             client = distributed.Client(
                 scheduler, timeout=_SECONDS_TO_CONNECT, set_as_default=False
             )
@@ -55,7 +58,10 @@ def run_on_cluster(
         client.register_plugin(_Holder(job), name=name)
         stack.callback(_release, client, name)
         futures = (client.submit(_run_batch, name, _Batch(x), pure=False) for x in batches)
-        yield from in_order(futures, 2 * max(1, sum(client.nthreads().values())))
+        try:
+            yield from in_order(futures, 2 * max(1, sum(client.nthreads().values())))
+        except (CancelledError, distributed.KilledWorker) as error:
+            raise ConnectionError(f"The cluster gave up: {error}") from error
 
 
 def _release(client: Any, name: str) -> None:

@@ -86,6 +86,9 @@ def evaluate_files(model: ImagePipeline, catalog: Catalog, labels: Any = None) -
         raise ImageFileError(failures)
     truth, predicted = truth[is_read], label_text(np.array(chosen))
     classes, places = np.unique(np.concatenate([truth, predicted]), return_inverse=True)
+    if all(map(str.isdecimal, classes)):  # 9 before 10
+        order = np.argsort([len(name) for name in classes], kind="stable")
+        classes, places = classes[order], np.argsort(order)[places]
     confusions = sparse.csr_array(
         (np.ones(len(truth), np.int64), tuple(places.reshape(2, -1))), shape=(len(classes),) * 2
     )

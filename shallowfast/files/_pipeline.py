@@ -1,7 +1,7 @@
 """The estimator that keeps a model's size and colour handling with it."""
 
-from collections.abc import Callable, Generator
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
@@ -46,6 +46,19 @@ class TrainingSet:
     paths: list[str]
     preparation: Preparation
     n_resized: int
+
+
+@contextmanager
+def _naming_the_image(data: TrainingSet) -> Iterator[None]:
+    """Add a path to a network's complaint about one size among several."""
+    try:
+        yield
+    except ValueError as error:
+        if isinstance(data.images, list):
+            for path, image in zip(data.paths, data.images, strict=True):
+                if f" {image.shape[0]}×{image.shape[1]} pixels" in str(error):
+                    raise ImageFileError({path: str(error)}) from None
+        raise
 
 
 def _inner_has(method: str) -> Callable[[Any], bool]:
@@ -189,10 +202,11 @@ class ImagePipeline(MetaEstimatorMixin, BaseEstimator):
         shared = {
             x: getattr(self, x) for x in ("n_jobs", "verbose") if x in own and getattr(self, x)
         }
-        estimator.set_params(**shared).fit(for_estimator(data.images), data.labels, **extra)
+        with _naming_the_image(data):
+            estimator.set_params(**shared).fit(for_estimator(data.images), data.labels, **extra)
         estimator.set_params(**{name: own[name] for name in shared})
         preparation = data.preparation
-        if isinstance(self.size, str) and anatomy.is_tied_to_its_size(estimator):
+        if isinstance(preparation.size, int) and anatomy.is_tied_to_its_size(estimator):
             preparation = replace(preparation, size=data.images[0].shape[:2], crop=True)
         return self._keep(estimator, preparation)
 

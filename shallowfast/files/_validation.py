@@ -1,5 +1,7 @@
 """How well a model will do on images that it has not seen."""
 
+import hashlib
+import itertools
 import math
 from dataclasses import dataclass, replace
 
@@ -22,16 +24,17 @@ def estimate_accuracy(fitted: ImagePipeline, data: TrainingSet, share: float) ->
     assert data.labels is not None
     if (own := getattr(fitted.estimator_, "estimated_accuracy_", None)) is not None:
         return None if math.isnan(own) else Estimate(own, "cross-validation", len(data.labels))
-    # A file that is listed twice is one group.
-    is_held = hold_out(
-        data.labels, np.array(data.paths) if data.groups is None else data.groups, share
-    )
+    if not share:
+        return None
+    groups = _copies(data.images) if data.groups is None else data.groups
+    is_held = hold_out(data.labels, groups, share)
     if not is_held.any() or len(np.unique(data.labels[~is_held])) < 2:
         return None
     rest = replace(
         data,
         images=_take(data.images, ~is_held),
         labels=data.labels[~is_held],
+        paths=list(itertools.compress(data.paths, ~is_held)),
         groups=None if data.groups is None else data.groups[~is_held],
     )
     trial = clone(fitted)._fit_prepared(rest)
@@ -45,9 +48,16 @@ def hold_out(labels: np.ndarray, groups: np.ndarray, share: float) -> np.ndarray
     rng, is_held = np.random.default_rng(0), np.zeros(len(firsts), bool)
     classes = np.unique(labels[firsts], return_inverse=True)[1]
     for own in np.split(np.argsort(classes, kind="stable"), np.cumsum(np.bincount(classes))[:-1]):
-        count = min(max(round(share * len(own)), share > 0), len(own) - 1)
+        count = min(max(round(share * len(own)), 1), len(own) - 1)
         is_held[rng.permutation(own)[:count]] = True
     return is_held[group_of]
+
+
+def _copies(images: Pixels) -> np.ndarray:
+    """Number the images so that copies of one picture share a number."""
+    numbers: dict[bytes, int] = {}
+    digests = (hashlib.sha256(image.tobytes()).digest() for image in images)
+    return np.array([numbers.setdefault(digest, len(numbers)) for digest in digests])
 
 
 def _take(images: Pixels, mask: np.ndarray) -> Pixels:
