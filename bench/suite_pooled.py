@@ -149,7 +149,7 @@ def autoencoder(bench: Bench) -> None:
     for samples, size, units in [(10_000, 6, 1200), (4000, 8, 300)]:
         rng = np.random.default_rng(0)
         clean = sample_patches(images, (size, size), samples, rng).reshape(samples, -1)
-        normalize(clean)
+        normalize(clean, 0.0025)
         whiten(clean, 0.1)
         noisy = clean * (rng.random(clean.shape) < 0.5)
         make = functools.partial(Objective, noisy, clean, units, penalties, bench.threads)

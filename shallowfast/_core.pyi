@@ -31,24 +31,36 @@ def pool_maps(
 def normalize_contrast(maps: ndarray, window: int, threads: int) -> ndarray: ...
 def normalize_patches(patches: ndarray, floor: float) -> None: ...
 def nearest_patch_distances(planes: ndarray, neighbours: int, threads: int) -> ndarray: ...
-def extract_pooled(
-    images: ndarray,
-    size: Sequence[int],
-    stride: Sequence[int],
-    contrast_floor: float,
-    filters: tuple[ndarray, ndarray],
-    whitening: tuple[ndarray, ndarray],
-    coding: int,
-    parameter: float,
-    neighbours: int,
-    atoms: ndarray,
-    contrast_window: int,
-    kept_bytes: int,
-    levels: Sequence[object],
-    takes_maximum: bool,
-    out: ndarray,
-    threads: int,
-) -> None: ...
+
+class Extraction:
+    def __init__(
+        self,
+        channels: int,
+        size: Sequence[int],
+        stride: Sequence[int],
+        contrast_floor: float,
+        filters: tuple[ndarray, ndarray],
+        whitening: tuple[ndarray, ndarray],
+        coding: int,
+        parameter: float,
+        neighbours: int,
+        atoms: ndarray,
+        contrast_window: int,
+        kept_bytes: int,
+        second_order: bool,
+        takes_root: bool,
+        projection: tuple[ndarray, ndarray] | None,
+    ) -> None: ...
+    def run(
+        self,
+        views: Sequence[tuple[ndarray, Sequence[object]]],
+        takes_maximum: bool,
+        unit_length: bool,
+        standard: tuple[ndarray, ndarray] | None,
+        out: ndarray,
+        steps: ndarray | None,
+        threads: int,
+    ) -> None: ...
 
 class Autoencoder:
     def __init__(self, inputs: ndarray, targets: ndarray, size: int, units: int) -> None: ...
@@ -95,6 +107,9 @@ class Features:
 
 class DenseFeatures(Features):
     def __init__(self, values: ndarray) -> None: ...
+
+class ByteFeatures(Features):
+    def __init__(self, bytes: ndarray, steps: ndarray) -> None: ...
 
 class SparseFeatures(Features):
     def __init__(

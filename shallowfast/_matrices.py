@@ -137,6 +137,23 @@ class StoredMatrix(CompiledMatrix):
         return gram
 
 
+class ByteMatrix(CompiledMatrix):
+    """A dense matrix of int8, each row in multiples of its own step."""
+
+    def __init__(self, multiples: np.ndarray, steps: np.ndarray, threads: int) -> None:
+        super().__init__(_core.ByteFeatures(multiples, steps), multiples.nbytes, threads)
+        self.multiples, self.steps = multiples, steps
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ByteMatrix, (self.multiples, self.steps, self.threads)
+
+    def stored(self) -> StoredMatrix:
+        return StoredMatrix(self.multiples * self.steps[:, None], self.threads)
+
+    def stored_bytes(self) -> float:
+        return 4 * self.n_bytes
+
+
 class CodeMatrix(CompiledMatrix):
     """The block histograms of codes."""
 

@@ -173,6 +173,15 @@ void bind_linear(py::module_& module) {
                                                     values.shape(1));
            }),
            arg("values").noconvert(), py::keep_alive<1, 2>());
+  py::class_<ByteFeatures, Features>(module, "ByteFeatures")
+      .def(py::init([](const Output<std::int8_t>& bytes, const Output<float>& steps) {
+             require(bytes.ndim() == 2 && bytes.size() > 0 && steps.size() == bytes.shape(0),
+                     "features must be a matrix, with a step for each row");
+             return std::make_unique<ByteFeatures>(bytes.data(), steps.data(), bytes.shape(0),
+                                                   bytes.shape(1));
+           }),
+           arg("bytes").noconvert(), arg("steps").noconvert(), py::keep_alive<1, 2>(),
+           py::keep_alive<1, 3>());
   py::class_<SparseFeatures, Features>(module, "SparseFeatures")
       .def(py::init(&sparse_features), arg("starts").noconvert(), arg("indices").noconvert(),
            arg("values").noconvert(), arg("columns"), arg("threads"), py::keep_alive<1, 2>(),

@@ -19,11 +19,13 @@ class Affine {
   const float* panel(Index first) const { return &panels_[first * inputs_]; }
   const float* biases() const { return biases_.data(); }
 
-  // Reads contiguous rows. Those that it writes must have room for whole vectors.
-  void apply(const float* rows, Index count, float* results, Index pitch) const {
-    kernels_.multiply({count, inputs_, outputs_, rows, inputs_, panels_.data(),
+  // The rows that it writes must have room for whole vectors. `offsets` and `gains` are as in a
+  // Product.
+  void apply(const float* rows, Index count, Index row_pitch, float* results, Index pitch,
+             const Index* offsets = nullptr, const float* gains = nullptr) const {
+    kernels_.multiply({count, inputs_, outputs_, rows, row_pitch, panels_.data(),
                        kernels_.panel_width, inputs_ * kernels_.panel_width, biases_.data(), 0,
-                       results, pitch});
+                       results, pitch, offsets, gains});
   }
 
  private:

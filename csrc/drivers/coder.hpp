@@ -8,9 +8,19 @@
 
 namespace sf {
 
-// For the last three, a filter's response is its atom's squared distance from the whitened patch,
-// less that patch's squared norm.
-enum class Coding { rectifier, soft_threshold, cosine, triangle, nearest, locally_linear };
+// For triangle, nearest and locally_linear, a filter's response is its atom's squared distance from
+// the whitened patch, less that patch's squared norm. `linear` keeps the responses. With `given`,
+// the images' channels are the codes, and the filters have no weights.
+enum class Coding {
+  rectifier,
+  soft_threshold,
+  cosine,
+  triangle,
+  nearest,
+  locally_linear,
+  linear,
+  given
+};
 
 struct Layer {
   Rect patch;                       // its y and x are the strides
@@ -38,15 +48,17 @@ class Coder {
 
  private:
   void load(Index image, Rect tile, Index rows);
-  void gather(Rect tile);
+  void whiten(Rect tile);
+  void measure_gains(Rect tile);
+  void copy_codes(Index image, Rect tile, float* codes, Index pitch) const;
   void respond(Index image, Rect tile, float* responses, Index pitch);
 
   const Layer& layer_;
   const std::optional<Winograd>& winograd_;
   const ImageBatch& images_;
   Index plane_width_ = 0, plane_stride_ = 0;
-  Buffer<float> planes_, patches_, whitened_, gains_;
-  std::vector<Index> runs_;
+  Buffer<float> planes_, patches_, whitened_, gains_, row_gains_;
+  std::vector<Index> runs_, offsets_;  // from a patch's corner to its rows, and to its values
   std::vector<Spread> spreads_;
   Winograd::Scratch scratch_;
 };

@@ -13,8 +13,33 @@ struct ContrastSettings {
   Index kept_bytes;
 };
 
-// `pooled` is (images, maps, cells).
-void extract_pooled(const Team& team, const Layer& layer, ContrastSettings contrast,
-                    const Pooling& pooling, const ImageBatch& images, float* pooled);
+struct Extraction {
+  Layer layer;
+  ContrastSettings contrast;
+  bool second_order;                 // pools the products of pairs of maps
+  bool takes_root;                   // of the pooled values, keeping their signs
+  std::optional<Affine> projection;  // of each cell's maps, after that
+
+  // The values of each cell. A row is (cells, pairs) if second order, and else (maps, cells).
+  Index cell_width() const;
+};
+
+// One way of looking at all the images, such as in a mirror. Views have as many cells.
+struct View {
+  ImageBatch images;
+  Pooling pooling;
+};
+
+// What becomes of an image's row, which is the mean of its views' rows.
+struct RowOutput {
+  bool unit_length;
+  const float *means, *scales;  // if given, a value becomes (value - mean) / scale
+  float* values;                // [image][column]; or if null, the same as
+  std::int8_t* bytes;           // multiples of
+  float* steps;                 // one step an image
+};
+
+void extract_pooled(const Team& team, const Extraction& extraction, const std::vector<View>& views,
+                    const RowOutput& output);
 
 }  // namespace sf

@@ -9,9 +9,30 @@
 
 namespace sf {
 
+// The part of one window that lies in some range.
+struct Overlap {
+  Index window, first, count;
+  const float* weights;
+};
+
+struct WindowAxis : Windows {
+  // Visits each window's part of [begin, end), less the weights of zero at its ends.
+  template <class Visit>
+  void for_each_overlap(Index begin, Index end, Visit visit) const {
+    Index w = std::upper_bound(starts, starts + count, begin - length) - starts;
+    for (; w < count && starts[w] < end; ++w) {
+      const Index origin = w * length - starts[w];
+      Index first = std::max(begin, starts[w]), last = std::min(end, starts[w] + length) - 1;
+      while (first < last && weights[origin + first] == 0) ++first;
+      while (first < last && weights[origin + last] == 0) --last;
+      visit(Overlap{w, first, last + 1 - first, weights + (origin + first)});
+    }
+  }
+};
+
 // One cell for each pair of a row window and a column window, in row-major order.
 struct Level {
-  Windows rows, columns;
+  WindowAxis rows, columns;
 };
 
 struct Pooling {
@@ -31,13 +52,14 @@ struct MapTile {
   const float *offsets, *gains;
   Index plane_width;
 };
-constexpr Index kWidestMapTile = 128;
+constexpr Index kWidestMapTile = 128, kTallestMapTile = 32;
 
 // Folds a tile into `totals`, which has one row a cell, at the tile's pitch.
 void pool_tile(const Pooling& pooling, const MapTile& tile, float* totals);
 
-// Each of `planes` is one map, as a single row. `pooled` is (planes, cells).
-void pool_planes(const Team& team, const Pooling& pooling, const ImageBatch& planes, Index width,
+// Pools each channel of each image; `pooled` is (images, channels, cells). An image that is not
+// `width` wide is a single row, which holds all the rows of a map.
+void pool_planes(const Team& team, const Pooling& pooling, const ImageBatch& images, Index width,
                  float* pooled);
 
 }  // namespace sf

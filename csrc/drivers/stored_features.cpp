@@ -4,6 +4,7 @@
 #include <stdexcept>
 
 #include "drivers/sparse_reader.hpp"
+#include "kernels/rows.hpp"
 
 namespace sf {
 namespace {
@@ -44,6 +45,54 @@ class DenseReader : public SlabReader {
   DenseRows rows_{};
 };
 
+class ByteReader : public SlabReader {
+ public:
+  // The widened rows of a group and the slab's weights share the first cache.
+  static constexpr Index kGroup = 8, kWidestSlab = 448;
+
+  explicit ByteReader(const ByteFeatures& features) : features_(features) {
+    for (Index i = 0; i < kGroup; ++i) starts_[i] = &wide_[i * kWidestSlab];
+  }
+
+  void open(Index slab, Rows rows, Panels panels) override {
+    first_ = features_.slab_edges[slab], columns_ = features_.slab_edges[slab + 1] - first_;
+    rows_ = rows, panels_ = panels;
+  }
+  void score(const float* weights, float* scores) override {
+    for (Index i = 0; i < Index(rows_.size()); i += kGroup) {
+      panels_.kernels().score_dense(widen(i, kGroup), weights, scores + i * panels_.width);
+    }
+  }
+  void add(const float* coefficients, float* weights) override {
+    for (Index i = 0; i < Index(rows_.size()); i += kGroup) {
+      panels_.kernels().add_dense(widen(i, kGroup), coefficients + i * panels_.width, weights);
+    }
+  }
+  double squared_norm(Index i) override {
+    return kernels<LinearKernels>().sum_of_squares(*widen(i, 1).rows, columns_);
+  }
+
+ private:
+  DenseRows widen(Index first, Index most) {
+    const Index last = rows_.size() - 1, count = std::min(most, last + 1 - first);
+    const auto bytes = [&](Index i) {
+      return features_.bytes + rows_[std::min(i, last)] * features_.columns() + first_;
+    };
+    for (Index i = first; i < first + count; ++i) {
+      kernels<RowKernels>().widen(bytes(i), columns_, features_.steps[rows_[i]], bytes(i + kGroup),
+                                  &wide_[(i - first) * kWidestSlab]);
+    }
+    return {starts_, count, columns_};
+  }
+
+  const ByteFeatures& features_;
+  Rows rows_;
+  Panels panels_{};
+  Index first_ = 0, columns_ = 0;
+  Buffer<float> wide_ = Buffer<float>(kGroup * kWidestSlab);
+  const float* starts_[kGroup];
+};
+
 class StoredReader : public SparseReader {
  public:
   explicit StoredReader(const SparseFeatures& features) : features_(features) {}
@@ -65,6 +114,18 @@ DenseFeatures::DenseFeatures(const float* values, Index sample_count, Index colu
 
 std::unique_ptr<SlabReader> DenseFeatures::reader() const {
   return std::make_unique<DenseReader>(*this);
+}
+
+ByteFeatures::ByteFeatures(const std::int8_t* bytes, const float* steps, Index sample_count,
+                           Index columns)
+    : bytes(bytes), steps(steps) {
+  samples = sample_count;
+  slab_edges = even_edges(columns, ByteReader::kWidestSlab);
+  cycles_a_row = 0.7 * columns;
+}
+
+std::unique_ptr<SlabReader> ByteFeatures::reader() const {
+  return std::make_unique<ByteReader>(*this);
 }
 
 SparseFeatures::SparseFeatures(const Team& team, const std::int64_t* starts,

@@ -14,6 +14,16 @@ class DenseFeatures : public Features {
   const float* const values;
 };
 
+// A view of a C-ordered matrix of bytes, each row in multiples of its own step.
+class ByteFeatures : public Features {
+ public:
+  ByteFeatures(const std::int8_t* bytes, const float* steps, Index samples, Index columns);
+  std::unique_ptr<SlabReader> reader() const override;
+
+  const std::int8_t* const bytes;
+  const float* const steps;
+};
+
 // A view of a CSR matrix.
 class SparseFeatures : public Features {
  public:

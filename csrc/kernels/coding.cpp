@@ -48,6 +48,22 @@ void normalize(float* patches, Index count, Index size, float floor, float* gain
   }
 }
 
+void patch_gains(const float* pixels, const Index* offsets, Index size, Index count, float floor,
+                 float* gains) {
+  const Floats zero(0.0f), share(1.0f / size);
+  for (Index x = 0; x < count; x += kLanes) {
+    const Floats first = load(pixels + x);  // as in SpreadSums
+    Floats sum = zero, squares = zero;
+    for (Index i = 1; i < size; ++i) {
+      const Floats step = load(pixels + x + offsets[i]) - first;
+      sum += step;
+      squares = simd::fma(step, step, squares);
+    }
+    const Floats mean = sum * share, variance = simd::max(squares * share - mean * mean, zero);
+    store(gains + x, Floats(1.0f) / simd::sqrt(variance + Floats(floor)));
+  }
+}
+
 float squared_norm(const float* values, Index count) {
   Floats total(0.0f);
   sweep(count, [&](Index i, auto lanes) {
@@ -80,13 +96,15 @@ Spread rectify(float* responses, Index count, float slope) {
   return sums.of(count);
 }
 
-void split(float* responses, Index count, float threshold) {
+void split(float* responses, Index rows, Index pitch, Index count, float threshold) {
   const Floats zero(0.0f), shift(-threshold);
-  sweep(count, [&](Index i, auto lanes) {
-    const Floats response = load(responses + i, lanes);
-    store(responses + i, simd::max(shift + response, zero), lanes);
-    store(responses + count + i, simd::max(shift - response, zero), lanes);
-  });
+  for (Index row = 0; row < rows; ++row, responses += pitch) {
+    sweep(count, [&](Index i, auto lanes) {
+      const Floats response = load(responses + i, lanes);
+      store(responses + i, simd::max(shift + response, zero), lanes);
+      store(responses + count + i, simd::max(shift - response, zero), lanes);
+    });
+  }
 }
 
 void triangle(float* responses, Index count, float squared_norm) {
@@ -130,6 +148,7 @@ void cosine(float* responses, Index count, float squared_norm) {
 
 }  // namespace
 
-SF_DEFINE_KERNELS(CodingKernels, normalize, squared_norm, least, rectify, split, triangle, cosine)
+SF_DEFINE_KERNELS(CodingKernels, normalize, patch_gains, squared_norm, least, rectify, split,
+                  triangle, cosine)
 
 }  // namespace sf

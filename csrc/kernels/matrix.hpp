@@ -18,6 +18,10 @@ struct Product {
   Index addend_pitch;
   float* product;
   Index product_pitch;
+  // If given, entry k of a row of `left` lies left_offsets[k] from its start, so that patches need
+  // not be gathered. Only then may the rows of left * right have gains.
+  const Index* left_offsets = nullptr;
+  const float* gains = nullptr;
 };
 
 struct MatrixKernels {

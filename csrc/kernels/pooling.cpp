@@ -26,25 +26,27 @@ struct Maximum {
 };
 
 template <class Op, int kVectors, class Lanes>
-SF_INLINE void fold_tile(const WeightedRows& rows, Index at, Lanes last_lanes, bool overwrite,
+SF_INLINE void fold_tile(WeightedRows rows, Index at, Lanes last_lanes, bool overwrite,
                          float* totals) {
   const auto read = [&](const float* from, int v) {
     return v + 1 < kVectors ? load(from + v * kLanes) : load(from + v * kLanes, last_lanes);
   };
-  Floats tile[kVectors];
-  SF_UNROLL
-  for (int v = 0; v < kVectors; ++v) {
-    tile[v] = overwrite ? Floats(Op::kIdentity) : read(totals + at, v);
-  }
-  const float* row = rows.values + at;
-  for (Index i = 0; i < rows.count; ++i, row += rows.pitch) {
-    const Floats weight(rows.weights[i]), offset(rows.offsets ? rows.offsets[i] : 0.0f);
+  for (Index set = 0; set < rows.sets; ++set, totals += rows.total_stride) {
+    Floats tile[kVectors];
     SF_UNROLL
-    for (int v = 0; v < kVectors; ++v) tile[v] = Op::fold(tile[v], read(row, v) - offset, weight);
+    for (int v = 0; v < kVectors; ++v) {
+      tile[v] = overwrite ? Floats(Op::kIdentity) : read(totals + at, v);
+    }
+    const float* row = rows.values + set * rows.set_stride + at;
+    for (Index i = 0; i < rows.count; ++i, row += rows.pitch) {
+      const Floats weight(rows.weights[i]), offset(rows.offsets ? rows.offsets[i] : 0.0f);
+      SF_UNROLL
+      for (int v = 0; v < kVectors; ++v) tile[v] = Op::fold(tile[v], read(row, v) - offset, weight);
+    }
+    SF_UNROLL
+    for (int v = 0; v + 1 < kVectors; ++v) store(totals + at + v * kLanes, tile[v]);
+    store(totals + at + (kVectors - 1) * kLanes, tile[kVectors - 1], last_lanes);
   }
-  SF_UNROLL
-  for (int v = 0; v + 1 < kVectors; ++v) store(totals + at + v * kLanes, tile[v]);
-  store(totals + at + (kVectors - 1) * kLanes, tile[kVectors - 1], last_lanes);
 }
 
 template <class Op>

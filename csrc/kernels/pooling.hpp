@@ -10,6 +10,8 @@ struct WeightedRows {
   const float* values;
   Index count, width, pitch;
   const float *weights, *offsets;
+  // The same is done to further sets of rows, and their totals, that lie these strides apart.
+  Index sets = 1, set_stride = 0, total_stride = 0;
 };
 
 // Windows of one length along an axis.

@@ -74,22 +74,31 @@ template <Index kCount, class From, class To>
 SF_INLINE void convert(const From* __restrict from, To* __restrict to) {
 #if XSIMD_WITH_AVX2
   // Compilers split a cast between lane widths into half-width steps; these take one or two.
-  if constexpr (kCount == kLanes && std::is_same_v<From, std::uint8_t> && sizeof(To) == 4) {
+  if constexpr (kCount == kLanes && sizeof(From) == 1 && sizeof(To) == 4) {
+    const auto* bytes = reinterpret_cast<const __m128i*>(from);
 #if XSIMD_WITH_AVX512F
-    const Ints wide = _mm512_cvtepu8_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
+    const __m128i narrow = _mm_loadu_si128(bytes);
+    const Ints wide =
+        std::is_signed_v<From> ? _mm512_cvtepi8_epi32(narrow) : _mm512_cvtepu8_epi32(narrow);
 #else
-    const Ints wide = _mm256_cvtepu8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(from)));
+    const __m128i narrow = _mm_loadl_epi64(bytes);
+    const Ints wide =
+        std::is_signed_v<From> ? _mm256_cvtepi8_epi32(narrow) : _mm256_cvtepu8_epi32(narrow);
 #endif
     return store(to, simd::batch_cast<To>(wide));
   }
-  if constexpr (kCount == kLanes && std::is_same_v<From, std::uint32_t> && sizeof(To) == 1) {
+  // The values must fit in the narrower type.
+  if constexpr (kCount == kLanes && std::is_integral_v<From> && sizeof(From) == 4 &&
+                sizeof(To) == 1) {
 #if XSIMD_WITH_AVX512F
     return _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm512_cvtepi32_epi8(load(from)));
 #else
     const __m256i wide = load(from);
     const __m128i half =
-        _mm_packus_epi32(_mm256_castsi256_si128(wide), _mm256_extracti128_si256(wide, 1));
-    return _mm_storel_epi64(reinterpret_cast<__m128i*>(to), _mm_packus_epi16(half, half));
+        _mm_packs_epi32(_mm256_castsi256_si128(wide), _mm256_extracti128_si256(wide, 1));
+    return _mm_storel_epi64(reinterpret_cast<__m128i*>(to), std::is_signed_v<To>
+                                                                ? _mm_packs_epi16(half, half)
+                                                                : _mm_packus_epi16(half, half));
 #endif
   }
 #endif

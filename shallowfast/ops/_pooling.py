@@ -15,6 +15,8 @@ from shallowfast._runtime import require_memory, thread_count
 POOLINGS = ("mean", "max", "gaussian")
 # A Gaussian window's deviation and reach, in units of the distance between windows.
 _DEVIATION, _REACH = 0.5, 1.5
+# Products of maps cost so much that their windows, "trimmed", end sooner.
+_TRIMMED_REACH = 1.25
 
 
 class Windows(NamedTuple):
@@ -30,12 +32,21 @@ Level = tuple[Windows, Windows]
 @functools.lru_cache(maxsize=256)
 def _windows(length: int, count: int, pooling: str, center_bias: float | None) -> Windows:
     centres = (np.arange(count) + 0.5) / count
-    if pooling == "gaussian":
+    if pooling in ("gaussian", "trimmed"):
         spacing = length / count
         size = min(length, int(np.ceil(2 * _REACH * spacing)))
         starts = np.clip(np.floor(centres * length - size / 2 + 0.5), 0, length - size)
         distances = starts[:, None] + np.arange(size) + 0.5 - centres[:, None] * length
         weights = np.exp(-0.5 * (distances / (_DEVIATION * spacing)) ** 2)
+        if pooling == "trimmed":
+            weights[np.abs(distances) > _TRIMMED_REACH * spacing + 1e-9] = 0
+    elif pooling == "area":
+        # Coverage by a box of at least one pixel: averaging to shrink, interpolation to enlarge.
+        box = max(length / count, 1)
+        size, lefts = min(length, int(np.ceil(box)) + 1), centres[:, None] * length - box / 2
+        starts = np.clip(np.floor(lefts[:, 0]), 0, length - size)
+        pixels = starts[:, None] + np.arange(size)
+        weights = (np.minimum(pixels + 1, lefts + box) - np.maximum(pixels, lefts)).clip(0)
     else:
         starts, weights = (
             np.arange(count) * (length // count),
@@ -85,6 +96,17 @@ def pool(maps: np.ndarray, levels: list[Level], pooling: str, threads: int) -> n
     n, count, height, width = maps.shape
     planes = maps.reshape(n * count, 1, height * width, 1)
     return _core.pool_maps(planes, width, levels, pooling == "max", threads).reshape(n, count, -1)
+
+
+def resample(pixels: np.ndarray, size: tuple[int, int], threads: int) -> np.ndarray:
+    """Return ``(n, H, W, channels)`` at another size, as float32; or as it is, at its own."""
+    n, height, width, channels = pixels.shape
+    if (height, width) == size:
+        return pixels
+    planes = _core.pool_maps(
+        pixels, width, [grid_level((height, width), size, "area")], False, threads
+    )
+    return planes.reshape(n, channels, *size).transpose(0, 2, 3, 1)
 
 
 def pyramid_pool(

@@ -1,7 +1,9 @@
 """The network that codes patches against a k-means or a random dictionary."""
 
 import numpy as np
+from scipy import sparse
 from sklearn.cluster import MiniBatchKMeans
+from sklearn.preprocessing import normalize
 from threadpoolctl import threadpool_limits
 
 from shallowfast._checks import check_choice, check_integer, check_number
@@ -13,6 +15,7 @@ from shallowfast.pooled._network import PooledNetwork
 MAX_NEIGHBOURS = 32
 _DEFAULT_ALPHAS = {"triangle": 0, "soft_threshold": 0.25, "vq": 0, "sparse": 1.0, "llc": 1e-4}
 _PASSES, _BATCH = 3, 4096
+_SPHERICAL_PASSES = 8
 
 
 @parameters(n_patches=400_000, coding="triangle", dictionary="kmeans", alpha=None, n_neighbors=5)
@@ -27,8 +30,9 @@ class KMeansNet(PooledNetwork):
         response beyond ``alpha``, as two maps; 1 for the nearest atom; the magnitudes of the
         lasso's coefficients (ScSPM); or the weights with which the nearest atoms rebuild the patch.
         The last two are published with ``pooling="max"``.
-    dictionary : {"kmeans", "random"}, default="kmeans"
-        The patches' centroids, or some of the patches themselves.
+    dictionary : {"kmeans", "spherical", "random"}, default="kmeans"
+        The patches' centroids; the lines through zero that they lie nearest, which suit the two
+        signs of ``"soft_threshold"``; or some of the patches themselves.
     alpha : float, optional
         The threshold (0.25 by default), the lasso's penalty (1), or the ridge of ``"llc"`` as a
         share of the trace (1e-4).
@@ -51,7 +55,7 @@ class KMeansNet(PooledNetwork):
         return 8.0 if self.coding == "triangle" else 1.0
 
     def _coding(self) -> Coding:
-        check_choice("dictionary", self.dictionary, ("kmeans", "random"))
+        check_choice("dictionary", self.dictionary, ("kmeans", "spherical", "random"))
         name = check_choice("coding", self.coding, _DEFAULT_ALPHAS)
         alpha = _DEFAULT_ALPHAS[name]
         if self.alpha is not None:
@@ -71,6 +75,8 @@ class KMeansNet(PooledNetwork):
         atoms = patches[:count]
         if self.dictionary == "kmeans":
             atoms = _centroids(patches, count, rng, self.verbose)
+        elif self.dictionary == "spherical":
+            atoms = _lines(patches, count, rng)
         if self.coding in ("soft_threshold", "sparse"):
             atoms = atoms / np.maximum(np.linalg.norm(atoms, axis=1, keepdims=True), 1e-6)
         return atoms, np.zeros(count)
@@ -90,3 +96,17 @@ def _centroids(
             model.partial_fit(batch)
             advance(1)
     return model.cluster_centers_
+
+
+def _lines(patches: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Run gain-shape k-means: each atom takes a power iteration on the patches that are its own."""
+    atoms = normalize(rng.standard_normal((count, patches.shape[1]), np.float32))
+    for _ in range(_SPHERICAL_PASSES):
+        pull = np.zeros_like(atoms)
+        for batch in np.array_split(patches, -(-len(patches) // _BATCH)):
+            responses, columns = batch @ atoms.T, np.arange(len(batch) + 1)
+            nearest = np.abs(responses).argmax(axis=1)
+            gains = responses[columns[:-1], nearest]
+            pull += sparse.csc_array((gains, nearest, columns), (count, len(batch))) @ batch
+        atoms = normalize(atoms + pull)
+    return atoms

@@ -1,5 +1,6 @@
 """One layer: patches are normalised, whitened, coded against filters and pooled."""
 
+import functools
 import math
 from dataclasses import dataclass
 
@@ -10,15 +11,15 @@ from shallowfast import _core
 from shallowfast._runtime import serial_blas
 from shallowfast.ops._lasso import lasso
 from shallowfast.ops._patches import extract_patches
-from shallowfast.ops._pooling import Level, pool
+from shallowfast.ops._pooling import Level
 
 # In the order of the compiled core's.
-_FUSED_CODINGS = ("rectifier", "soft_threshold", "cosine", "triangle", "vq", "llc")
+_CODINGS = ("rectifier", "soft_threshold", "cosine", "triangle", "vq", "llc", "linear", "sparse")
 _BY_DISTANCE = ("triangle", "vq", "llc")
 # Contrast normalisation keeps an image's maps up to this size, and convolves twice beyond it.
 KEPT_BYTES = 2**26
-# Added to a patch's variance, as a share of the pixels'. It is 10 for CIFAR-10 as bytes.
-_CONTRAST_FLOOR = 0.0025
+# For second-order pooling: 1 would whiten fully, and the responses have a mean squared norm of 1.
+_PARTIAL_WHITENING, _CONSTANT = 0.5, 0.2
 _LASSO_TOL = 1e-3
 _ROWS_A_STEP = 4096
 
@@ -35,9 +36,9 @@ class Coding:
         return 2 if self.name in ("soft_threshold", "cosine") else 1
 
 
-def normalize(patches: np.ndarray) -> float:
+def normalize(patches: np.ndarray, share: float) -> float:
     """Standardise each row in place, and return the floor that was added to the variances."""
-    floor = _CONTRAST_FLOOR * float(patches[:_ROWS_A_STEP].var(dtype=np.float64))
+    floor = share * float(patches[:_ROWS_A_STEP].var(dtype=np.float64))
     floor = floor if floor > 1e-35 else 1.0
     _core.normalize_patches(patches, floor)
     return floor
@@ -77,6 +78,32 @@ def _apply(whitening: np.ndarray, patches: np.ndarray) -> None:
         rows[:] = rows @ whitening[:, :-1].T + whitening[:, -1]
 
 
+def principal_axes(rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return a projection on at most ``count`` axes, whose last column is the offset, and the
+    variance along each."""
+    mean, scatter = covariance(rows)
+    variances, axes = linalg.eigh(
+        scatter, subset_by_index=(max(len(mean) - count, 0), len(mean) - 1)
+    )
+    axes = axes.T[::-1]
+    axes = axes * np.sign(axes[np.arange(len(axes)), np.abs(axes).argmax(axis=1)])[:, None]
+    return np.column_stack([axes, -axes @ mean]).astype(np.float32), variances[::-1].clip(0)
+
+
+def paired_components(patches: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the atoms and biases of the linear layer whose responses are multiplied in pairs.
+
+    They are the principal axes of centred patches, partly whitened, and last a constant, whose
+    products with the others are their means.
+    """
+    projection, variances = principal_axes(patches, count - 1)
+    gains = (variances + 1e-4 * variances[0] + 1e-30) ** (-_PARTIAL_WHITENING / 2)
+    gains /= math.sqrt(variances @ gains**2) or gains[0]
+    atoms, biases = np.zeros((count, patches.shape[1])), np.zeros(count)
+    atoms[: len(gains)], biases[-1] = projection[:, :-1] * gains[:, None], _CONSTANT
+    return atoms, biases
+
+
 def fold_whitening(
     atoms: np.ndarray, biases: np.ndarray, whitening: np.ndarray, coding: Coding
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -89,7 +116,19 @@ def fold_whitening(
 
 
 @dataclass(frozen=True)
+class Rows:
+    """Where a layer writes each image's pooled values, and how it scales them."""
+
+    values: np.ndarray  # contiguous float32; or int8, in multiples of the steps
+    steps: np.ndarray | None = None
+    unit_length: bool = False
+    standard: tuple[np.ndarray, np.ndarray] | None = None  # each feature's mean and scale
+
+
+@dataclass(frozen=True)
 class Layer:
+    """A linear layer is pooled by the products of its maps, and any other by the maps."""
+
     filters: np.ndarray  # (filters, channels, h, w)
     biases: np.ndarray
     atoms: np.ndarray
@@ -97,47 +136,65 @@ class Layer:
     contrast_floor: float  # 0 if patches are not normalised
     stride: tuple[int, int]
     coding: Coding
+    takes_root: bool  # of the pooled values
+    projection: np.ndarray | None  # of each cell, after that
 
     @property
     def n_maps(self) -> int:
         return len(self.filters) * self.coding.maps_a_filter
 
-    def pooled(
-        self, pixels: np.ndarray, levels: list[Level], pooling: str, out: np.ndarray, threads: int
-    ) -> None:
-        """Write ``(n, maps, cells)``, in any contiguous shape."""
-        if self.coding.name == "sparse":
-            for image, row in zip(pixels, out, strict=True):
-                row.flat = pool(self._sparse_codes(image, threads), levels, pooling, threads)
-            return
-        _core.extract_pooled(
-            images=pixels,
-            size=self.filters.shape[2:],
-            stride=self.stride,
+    @property
+    def cell_width(self) -> int:
+        if self.coding.name == "linear":
+            return self.n_maps * (self.n_maps + 1) // 2
+        return self.n_maps if self.projection is None else len(self.projection)
+
+    @functools.cached_property
+    def _extraction(self) -> _core.Extraction:
+        is_fused = self.coding.name != "sparse"
+        return _core.Extraction(
+            channels=self.filters.shape[1],
+            size=self.filters.shape[2:] if is_fused else (1, 1),
+            stride=self.stride if is_fused else (1, 1),
             contrast_floor=self.contrast_floor,
-            filters=(self.filters, self.biases),
-            whitening=(self.whitening[:, :-1], self.whitening[:, -1]),
-            coding=_FUSED_CODINGS.index(self.coding.name),
+            filters=(self.filters if is_fused else self.filters[:0], self.biases),
+            whitening=_affine(self.whitening),
+            coding=_CODINGS.index(self.coding.name),
             parameter=self.coding.parameter,
             neighbours=min(self.coding.neighbours, len(self.filters)),
-            atoms=self.atoms,
+            atoms=np.ascontiguousarray(self.atoms),
             contrast_window=self.coding.contrast_window,
             kept_bytes=KEPT_BYTES,
-            levels=levels,
-            takes_maximum=pooling == "max",
-            out=out,
-            threads=threads,
+            second_order=self.coding.name == "linear",
+            takes_root=self.takes_root,
+            projection=None if self.projection is None else _affine(self.projection),
         )
 
-    def _sparse_codes(self, image: np.ndarray, threads: int) -> np.ndarray:
-        """Return the magnitudes of the lasso's coefficients as ``(1, atoms, rows, columns)``."""
+    def pool(
+        self, views: list[tuple[np.ndarray, list[Level]]], maximum: bool, rows: Rows, threads: int
+    ) -> None:
+        """Write the mean over the views of ``(n, maps, cells)``, or of ``(n, cells, pairs)``."""
+        if self.coding.name == "sparse":
+            views = [(self._sparse_codes(pixels, threads), levels) for pixels, levels in views]
+        self._extraction.run(
+            views, maximum, rows.unit_length, rows.standard, rows.values, rows.steps, threads
+        )
+
+    def _sparse_codes(self, pixels: np.ndarray, threads: int) -> np.ndarray:
+        """Return the magnitudes of the lasso's coefficients as ``(n, rows, columns, atoms)``."""
         height, width = self.filters.shape[2:]
-        patches = extract_patches(image[None], (height, width), self.stride, n_jobs=threads)
-        rows = patches.reshape(-1, self.filters[0].size)
-        if self.contrast_floor:
-            _core.normalize_patches(rows, self.contrast_floor)
-        with serial_blas():
-            _apply(self.whitening, rows)
-        atoms = self.atoms.reshape(len(self.atoms), -1)
-        codes = lasso(rows, atoms, self.coding.parameter, tol=_LASSO_TOL, n_jobs=threads)
-        return np.abs(codes, out=codes).T.reshape(1, -1, *patches.shape[1:3])
+        atoms, maps = self.atoms.reshape(len(self.atoms), -1), []
+        for image in pixels:  # one at a time, so that rounding does not depend on the batch
+            patches = extract_patches(image[None], (height, width), self.stride, n_jobs=threads)
+            rows = patches.reshape(-1, atoms.shape[1])
+            if self.contrast_floor:
+                _core.normalize_patches(rows, self.contrast_floor)
+            with serial_blas():
+                _apply(self.whitening, rows)
+            codes = lasso(rows, atoms, self.coding.parameter, tol=_LASSO_TOL, n_jobs=threads)
+            maps.append(np.abs(codes, out=codes).reshape(*patches.shape[:3], -1))
+        return maps[0] if len(maps) == 1 else np.concatenate(maps)
+
+
+def _affine(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return matrix[:, :-1], matrix[:, -1]

@@ -1,38 +1,42 @@
 """The pooled network: layers of coded patches under a pyramid. Learners plug into it."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import linalg
 
-from shallowfast._checks import (
-    check_choice,
-    check_filter_sizes,
-    check_integer,
-    check_number,
-    check_pair,
-    is_sequence,
-    make_rng,
-)
+from shallowfast._checks import check_choice, check_integer, check_number, make_rng
 from shallowfast._images import Group, Images
+from shallowfast._matrices import ByteMatrix, Matrix, StoredMatrix
 from shallowfast._network import ImageNetwork
 from shallowfast._progress import progress
-from shallowfast._runtime import require_memory, serial_blas, thread_count
+from shallowfast._runtime import require_memory, thread_count
 from shallowfast._sampling import sample_patches
 from shallowfast.ops._filtering import allocate
-from shallowfast.ops._pooling import POOLINGS, check_center_bias, check_levels, grid_level
-from shallowfast.pooled._layer import Coding, Layer, covariance, fold_whitening, normalize, whiten
+from shallowfast.ops._pooling import POOLINGS, Level, check_center_bias, grid_level, resample
+from shallowfast.pooled._layer import (
+    Coding,
+    Layer,
+    Rows,
+    fold_whitening,
+    normalize,
+    paired_components,
+    principal_axes,
+    whiten,
+)
 from shallowfast.pooled._scale import measure_scale, require_scale
+from shallowfast.pooled._shape import Shape, Size
+from shallowfast.pooled._views import SYMMETRIES
 
+PRECISIONS = ("float32", "int8")
 MAX_PATCH_VALUES = 2048
-MAX_FEATURES = 2**16
 _BATCH_BYTES = 2**25
 # The pixels that are run through earlier layers to learn a PCA, a later layer, and the features'
 # means and deviations.
 _PCA_AREA, _LAYER_AREA, _STANDARD_AREA = 2**18, 2**21, 2**20
 _FEWEST_STANDARD_IMAGES = 128
+# With resampling, all learning is from a sample of so many pixels for each patch that is asked for.
+_AREA_A_PATCH = 16
 # Added to each feature's variance, as a share of their mean, so that rare features stay small.
 _VARIANCE_FLOOR = 0.01
 
@@ -54,12 +58,24 @@ PARAMETERS = """n_features : int or tuple of int
         Scale each image's features to unit length, or each feature to zero mean and unit variance.
     normalize_patches : bool
         Remove each patch's mean and divide by its deviation.
+    contrast_floor : float, default=0.0025
+        Added to a patch's variance before that, as a share of the variance of all pixels.
     whitening : float or None
         The ridge of the patches' ZCA whitening, as a share of their mean variance. None is off.
     subsample : int, default=2
         Between layers, Gaussian pooling shrinks the maps by this factor,
     n_components : int or None, default=64
         and a PCA keeps at most this many of them.
+    second_order : int, optional
+        Reduce the last maps as between layers, take this many components of their 2×2 patches, and
+        pool the products of all pairs of those.
+    resolution : int, optional
+        First resample each image to about this many pixels squared, keeping its aspect ratio.
+    symmetry : {None, "mirror", "flips", "square"}, default=None
+        Average the features over an image and its mirror image, over the four flips, or over all
+        eight flips and quarter turns.
+    precision : {"float32", "int8"}, default="float32"
+        With ``"int8"``, a classifier keeps the features as bytes, in a quarter of the memory.
     n_patches : int
         The most patches that a layer learns from.
     image_shape : tuple, optional
@@ -78,33 +94,6 @@ ATTRIBUTES = """dictionaries_ : list of float32 arrays
         Each layer's whitening, and each PCA between layers. The last column is the offset.
     pixel_scale_ : array of shape (3,)
         The least and greatest pixel at fit, and the median of the images' peaks."""
-
-
-@dataclass(frozen=True)
-class Shape:
-    """The checked parameters that say how large each layer's maps are."""
-
-    counts: list[int]
-    sizes: list[tuple[int, int]]
-    strides: list[tuple[int, int]]
-    subsample: int
-    grids: list[tuple[int, int]]
-
-    def map_size(self, depth: int, size: tuple[int, ...]) -> tuple[int, int]:
-        """Return the size of a layer's maps from that of its input."""
-        (h, w), (down, across) = self.sizes[depth], self.strides[depth]
-        return (size[0] - h) // down + 1, (size[1] - w) // across + 1
-
-    def shrunk(self, size: tuple[int, int]) -> tuple[int, int]:
-        return -(-size[0] // self.subsample), -(-size[1] // self.subsample)
-
-    def smallest_image(self) -> tuple[int, int]:
-        size = np.max(self.grids, axis=0).astype(object)
-        for depth in reversed(range(len(self.counts))):
-            size = (size - 1) * self.strides[depth] + self.sizes[depth]
-            if depth:
-                size = (size - 1) * self.subsample + 1
-        return size[0], size[1]
 
 
 class PooledNetwork(ImageNetwork):
@@ -128,9 +117,14 @@ class PooledNetwork(ImageNetwork):
         sqrt: bool = False,
         norm: str | None = "standard",
         normalize_patches: bool = True,
+        contrast_floor: float = 0.0025,
         whitening: float | None = 0.1,
         subsample: int = 2,
         n_components: int | None = 64,
+        second_order: int | None = None,
+        resolution: int | None = None,
+        symmetry: str | None = None,
+        precision: str = "float32",
         n_patches: int = 100_000,
         image_shape: Any = None,
         random_state: Any = 0,
@@ -146,9 +140,14 @@ class PooledNetwork(ImageNetwork):
         self.sqrt = sqrt
         self.norm = norm
         self.normalize_patches = normalize_patches
+        self.contrast_floor = contrast_floor
         self.whitening = whitening
         self.subsample = subsample
         self.n_components = n_components
+        self.second_order = second_order
+        self.resolution = resolution
+        self.symmetry = symmetry
+        self.precision = precision
         self.n_patches = n_patches
         self.image_shape = image_shape
         self.random_state = random_state
@@ -175,9 +174,6 @@ class PooledNetwork(ImageNetwork):
         return True
 
     def _check_parameters(self) -> Shape:
-        given = self.n_features
-        given = given if is_sequence(given) and len(given) else [given]
-        counts = [check_integer("n_features", count, maximum=MAX_FEATURES) for count in given]
         check_choice("pooling", self.pooling, POOLINGS)
         check_center_bias(self.center_bias)
         check_choice("sqrt", self.sqrt, (False, True))
@@ -188,17 +184,18 @@ class PooledNetwork(ImageNetwork):
         if self.n_components is not None:
             check_integer("n_components", self.n_components)
         check_integer("n_patches", self.n_patches)
-        return Shape(
-            counts,
-            check_filter_sizes(self.filter_size, len(counts)),
-            [check_pair("stride", self.stride)] + [(1, 1)] * (len(counts) - 1),
-            check_integer("subsample", self.subsample),
-            check_levels("pyramid", self.pyramid),
-        )
+        check_number("contrast_floor", self.contrast_floor, positive=True)
+        check_choice("symmetry", self.symmetry, SYMMETRIES)
+        check_choice("precision", self.precision, PRECISIONS)
+        if self.second_order is not None and self.pooling == "max":
+            raise ValueError('second_order needs pooling="mean" or "gaussian", not "max".')
+        return Shape.of(self)
 
-    def _check_layers(self, images: Images, shape: Shape, coding: Coding) -> None:
+    def _coding_at(self, depth: int, shape: Shape) -> Coding:
+        return Coding("linear") if shape.is_linear(depth) else self._coding()
+
+    def _check_layers(self, images: Images, shape: Shape) -> None:
         """Refuse, before anything is learned, what a later step could not do."""
-        _require_size(images, shape)
         channels = images.channels
         for depth, (count, (h, w)) in enumerate(zip(shape.counts, shape.sizes, strict=True)):
             if channels * h * w > MAX_PATCH_VALUES:
@@ -209,16 +206,27 @@ class PooledNetwork(ImageNetwork):
                 )
             n_bytes = 12 * min(self.n_patches, images.area) * channels * h * w
             require_memory(n_bytes, "The patches", "Lower n_patches.")
-            channels = count * coding.maps_a_filter
-            if self.n_components is not None and depth + 1 < len(shape.counts):
+            channels = count * self._coding_at(depth, shape).maps_a_filter
+            if self.n_components is not None and depth < shape.last:
                 require_memory(32 * channels**2, "The PCA between layers", "Lower n_features.")
                 channels = min(channels, self.n_components)
+        self._require_size(images, shape)
+
+    def _require_size(self, images: Images, shape: Shape) -> None:
+        if shape.resolution is not None:
+            return
+        images.require_size(shape.sizes[0], "a filter", "a smaller filter_size")
+        least = shape.smallest_image()
+        images.require_size(
+            (max(least),) * 2 if self.symmetry == "square" else least,
+            "what the filters and the pyramid need, an area",
+            "a coarser pyramid, smaller filters or a smaller stride",
+        )
 
     def _fit(self, images: Images, y: Any, unlabeled: Images | None) -> None:
-        shape, coding = self._check_parameters(), self._coding()
-        rng = make_rng(self.random_state)
+        shape, rng = self._check_parameters(), make_rng(self.random_state)
         everything = images if unlabeled is None else images + unlabeled
-        self._check_layers(everything, shape, coding)
+        self._check_layers(everything, shape)
         if unlabeled is not None:
             require_scale(unlabeled, measure_scale(images), "X_unlabeled", "X")
         self.pixel_scale_ = measure_scale(everything)
@@ -229,105 +237,140 @@ class PooledNetwork(ImageNetwork):
         self.projections_: list[np.ndarray] = []
         self.contrast_floors_ = np.zeros(len(shape.counts))
 
-        self._fit_layer(self._sample(everything, shape.sizes[0], rng), shape.counts[0], rng)
+        def draw(depth: int, area: float, fewest: int = 1) -> Images:
+            """Return a layer's inputs from random images of about ``area`` pixels in all."""
+            each = shape.resolution**2 if shape.resolution else everything.area / len(everything)
+            rows = np.arange(len(everything))
+            if (count := max(math.ceil(area / each), fewest)) < len(rows):
+                rows = np.sort(rng.choice(len(rows), count, replace=False))
+            return self._inputs(everything, rows, shape, depth)
+
+        most = _AREA_A_PATCH * self.n_patches if shape.resolution else math.inf
+        first = draw(0, most) if shape.resolution else everything
+        self._fit_layer(self._sample(first, shape.sizes[0], rng), shape, rng)
         for depth in range(1, len(shape.counts)):
             if self.n_components is not None:
-                maps = self._inputs(_draw(everything, _PCA_AREA, rng), shape, depth)
+                maps = draw(depth, min(_PCA_AREA, most))
                 cells = sample_patches(maps, (1, 1), self.n_patches, rng)[:, 0, 0]
-                self.projections_.append(_principal_axes(cells, self.n_components))
-            maps = self._inputs(_draw(everything, _LAYER_AREA, rng), shape, depth)
-            patches = sample_patches(maps, shape.sizes[depth], self.n_patches, rng)
-            self._fit_layer(patches, shape.counts[depth], rng)
+                self.projections_.append(principal_axes(cells, self.n_components)[0])
+            maps = draw(depth, min(_LAYER_AREA, most))
+            self._fit_layer(
+                sample_patches(maps, shape.sizes[depth], self.n_patches, rng), shape, rng
+            )
         if self.norm == "standard":
-            area = max(_STANDARD_AREA, _FEWEST_STANDARD_IMAGES * images.area / len(images))
-            features = self._features(_draw(everything, area, rng), shape, None)
+            features = self._features(draw(0, _STANDARD_AREA, _FEWEST_STANDARD_IMAGES), None).values
             self.feature_means_ = features.mean(axis=0, dtype=np.float64).astype(np.float32)
             features -= self.feature_means_
             variances = np.einsum("nf,nf->f", features, features, dtype=np.float64) / len(features)
             variances += _VARIANCE_FLOOR * variances.mean() or 1
             self.feature_scales_ = np.sqrt(variances).astype(np.float32)
 
-    def _fit_layer(self, patches: np.ndarray, count: int, rng: np.random.Generator) -> None:
+    def _fit_layer(self, patches: np.ndarray, shape: Shape, rng: np.random.Generator) -> None:
+        depth = len(self.filters_)
+        count, is_linear = shape.counts[depth], shape.is_linear(depth)
         patches = np.ascontiguousarray(patches.transpose(0, 3, 1, 2))
         rows, bank_shape = patches.reshape(len(patches), -1), (count, *patches.shape[1:])
-        if self.normalize_patches:
-            self.contrast_floors_[len(self.filters_)] = normalize(rows)
-        whitening = whiten(rows, self.whitening)
-        atoms, biases = self._learn(rows, count, rng)
-        filters, biases = fold_whitening(atoms, biases, whitening, self._coding())
+        if self.normalize_patches and not is_linear:
+            self.contrast_floors_[depth] = normalize(rows, self.contrast_floor)
+        whitening = whiten(rows, None if is_linear else self.whitening)
+        atoms, biases = (
+            paired_components(rows, count) if is_linear else self._learn(rows, count, rng)
+        )
+        filters, biases = fold_whitening(atoms, biases, whitening, self._coding_at(depth, shape))
         self.dictionaries_.append(atoms.astype(np.float32).reshape(bank_shape))
         self.filters_.append(filters.reshape(bank_shape))
         self.biases_.append(biases)
         self.whitenings_.append(whitening)
 
-    def _layer(self, depth: int, shape: Shape) -> Layer:
-        return Layer(
-            self.filters_[depth],
-            self.biases_[depth],
-            self.dictionaries_[depth],
-            self.whitenings_[depth],
-            float(self.contrast_floors_[depth]),
-            shape.strides[depth],
-            self._coding(),
-        )
+    def _layers(self, shape: Shape) -> list[Layer]:
+        """Return the layers that have been fitted."""
+        return [
+            Layer(
+                self.filters_[depth],
+                self.biases_[depth],
+                self.dictionaries_[depth],
+                self.whitenings_[depth],
+                float(self.contrast_floors_[depth]),
+                shape.strides[depth],
+                self._coding_at(depth, shape),
+                bool(self.sqrt),
+                self.projections_[depth] if depth < len(self.projections_) else None,
+            )
+            for depth in range(len(self.filters_))
+        ]
 
-    def _batch_area(self, images: Images, shape: Shape, depth: int, width: int = 0) -> float:
-        """Return the pixels a batch, for the inputs of some layer and ``width`` features."""
-        values_a_pixel = 1 + width * len(images) / images.area
-        for earlier in range(depth):
-            shrinking = math.prod(shape.strides[0]) * shape.subsample ** (2 * earlier + 2)
-            values_a_pixel += self._layer(earlier, shape).n_maps / shrinking
-        return _BATCH_BYTES / (4 * values_a_pixel)
+    def _batch_area(self, images: Images, shape: Shape, layers: list[Layer], views: int) -> float:
+        """Return the pixels a batch that goes through some layers."""
+        values_a_pixel, share = float(images.channels), 1 / math.prod(shape.strides[0])
+        for depth, layer in enumerate(layers):
+            if layer.coding.name == "sparse":
+                values_a_pixel += 2 * views * share * layer.n_maps
+            share /= shape.subsample**2
+            if depth < shape.last:
+                values_a_pixel += views * share * layer.cell_width
+        area = _BATCH_BYTES * thread_count(self.n_jobs) / (8 * values_a_pixel)
+        if shape.resolution is None:
+            return area
+        return min(area * min(map(math.prod, images.sizes)) / shape.resolution**2, _BATCH_BYTES)
 
-    def _input(self, pixels: np.ndarray, shape: Shape, depth: int) -> np.ndarray:
-        """Return what the layer at some depth sees of a batch, with the channels last."""
-        for earlier in range(depth):
-            layer, size = self._layer(earlier, shape), shape.map_size(earlier, pixels.shape[1:])
+    def _resampled(self, pixels: np.ndarray, shape: Shape) -> np.ndarray:
+        return resample(pixels, shape.input_size(pixels.shape[1:]), thread_count(self.n_jobs))
+
+    def _through(self, pixels: np.ndarray, shape: Shape, layers: list[Layer]) -> np.ndarray:
+        """Return what the layer after these sees of a resampled batch, with the channels last."""
+        for depth, layer in enumerate(layers):
+            size = shape.map_size(depth, pixels.shape[1:])
             grid = shape.shrunk(size)
-            maps = allocate((len(pixels), layer.n_maps, math.prod(grid)), np.float32, "The maps")
-            levels = [grid_level(size, grid, "gaussian")]
-            layer.pooled(pixels, levels, "gaussian", maps, thread_count(self.n_jobs))
-            if self.sqrt:
-                _signed_sqrt(maps)
-            if earlier < len(self.projections_):
-                projection = self.projections_[earlier]
-                with serial_blas():
-                    maps = projection[:, :-1] @ maps + projection[:, -1:]
-            pixels = maps.reshape(len(maps), -1, *grid).transpose(0, 2, 3, 1)
+            maps = allocate((len(pixels), layer.cell_width, *grid), np.float32, "The maps")
+            views = [(pixels, [grid_level(size, grid, "gaussian")])]
+            layer.pool(views, False, Rows(maps), thread_count(self.n_jobs))
+            pixels = maps.transpose(0, 2, 3, 1)
         return pixels
 
-    def _inputs(self, images: Images, shape: Shape, depth: int) -> Images:
-        batches = images.batches(self._batch_area(images, shape, depth))
-        return Images(tuple(Group(rows, self._input(x, shape, depth)) for rows, x in batches))
+    def _inputs(self, images: Images, rows: np.ndarray, shape: Shape, depth: int) -> Images:
+        layers = self._layers(shape)[:depth]
+        groups = []
+        for own, pixels in images.batches(self._batch_area(images, shape, layers, 1), rows):
+            maps = self._through(self._resampled(pixels, shape), shape, layers)
+            groups.append(Group(np.searchsorted(rows, own), maps))
+        return Images(tuple(groups))
 
-    def _features(self, images: Images, shape: Shape, norm: str | None) -> np.ndarray:
-        last = len(self.filters_) - 1
-        layer = self._layer(last, shape)
-        width = layer.n_maps * sum(map(math.prod, shape.grids))
-        features = allocate((len(images), width), np.float32, "The features")
-        with progress("Pooling", len(images), self.verbose) as advance:
-            for rows, pixels in images.batches(self._batch_area(images, shape, last, width)):
+    def _levels(self, shape: Shape, size: Size) -> list[Level]:
+        """Return the windows over the last layer's maps of some size."""
+        trimmed = shape.second_order and self.pooling == "gaussian"
+        pooling = "trimmed" if trimmed else self.pooling
+        return [grid_level(size, grid, pooling, self.center_bias) for grid in shape.grids]
+
+    def _features(
+        self, images: Images, norm: str | None, as_bytes: bool = False, verbose: bool = False
+    ) -> Rows:
+        shape, views = self._check_parameters(), SYMMETRIES[self.symmetry]
+        self._require_size(images, shape)
+        *earlier, last = layers = self._layers(shape)
+        width, dtype = last.cell_width * shape.cells, np.int8 if as_bytes else np.float32
+        values = allocate((len(images), width), dtype, "The features")
+        steps = np.empty(len(images), np.float32)
+        standard = (self.feature_means_, self.feature_scales_) if norm == "standard" else None
+        with progress("Pooling", len(images), verbose or self.verbose) as advance:
+            for rows, pixels in images.batches(self._batch_area(images, shape, layers, len(views))):
                 is_run = rows[-1] - rows[0] == len(rows) - 1
-                batch = features[rows[0] : rows[-1] + 1] if is_run else features[rows]
-                pixels = self._input(pixels, shape, last)
-                size = shape.map_size(last, pixels.shape[1:])
-                levels = [grid_level(size, x, self.pooling, self.center_bias) for x in shape.grids]
-                layer.pooled(pixels, levels, self.pooling, batch, thread_count(self.n_jobs))
-                self._rescale(batch, norm)
+                at = slice(rows[0], rows[-1] + 1) if is_run else rows
+                out = Rows(values[at], steps[at] if as_bytes else None, norm == "l2", standard)
+                pixels = self._resampled(pixels, shape)
+                inputs = [self._through(view.of(pixels), shape, earlier) for view in views]
+                windows = [
+                    self._levels(shape, shape.map_size(shape.last, x.shape[1:])) for x in inputs
+                ]
+                last.pool(
+                    list(zip(inputs, windows, strict=True)),
+                    self.pooling == "max",
+                    out,
+                    thread_count(self.n_jobs),
+                )
                 if not is_run:
-                    features[rows] = batch
+                    values[at], steps[at] = out.values, 1 if out.steps is None else out.steps
                 advance(len(rows))
-        return features
-
-    def _rescale(self, features: np.ndarray, norm: str | None) -> None:
-        if self.sqrt:
-            _signed_sqrt(features)
-        if norm == "l2":
-            lengths = np.sqrt(np.einsum("nf,nf->n", features, features))
-            features /= np.maximum(lengths, 1e-30)[:, None]
-        elif norm == "standard":
-            features -= self.feature_means_
-            features /= self.feature_scales_
+        return Rows(values, steps if as_bytes else None)
 
     def _check_images(self, X: Any) -> Images:
         images = super()._check_images(X)
@@ -335,37 +378,10 @@ class PooledNetwork(ImageNetwork):
         return images
 
     def _transform(self, images: Images) -> np.ndarray:
-        shape = self._check_parameters()
-        _require_size(images, shape)
-        return self._features(images, shape, self.norm)
+        return self._features(images, self.norm).values
 
-
-def _require_size(images: Images, shape: Shape) -> None:
-    images.require_size(shape.sizes[0], "a filter", "a smaller filter_size")
-    images.require_size(
-        shape.smallest_image(),
-        "what the filters and the pyramid need, an area",
-        "a coarser pyramid, smaller filters or a smaller stride",
-    )
-
-
-def _draw(images: Images, area: float, rng: np.random.Generator) -> Images:
-    """Return images of about ``area`` pixels in all, at random."""
-    count = math.ceil(len(images) * area / images.area)
-    if count >= len(images):
-        return images
-    return images.take(np.sort(rng.choice(len(images), count, replace=False)))
-
-
-def _principal_axes(rows: np.ndarray, count: int) -> np.ndarray:
-    """Return the projection on at most ``count`` axes. The last column is the offset."""
-    mean, scatter = covariance(rows)
-    axes = linalg.eigh(scatter, subset_by_index=(max(len(mean) - count, 0), len(mean) - 1))[1]
-    axes = axes.T[::-1]
-    axes = axes * np.sign(axes[np.arange(len(axes)), np.abs(axes).argmax(axis=1)])[:, None]
-    return np.column_stack([axes, -axes @ mean]).astype(np.float32)
-
-
-def _signed_sqrt(values: np.ndarray) -> None:
-    for row in values.reshape(len(values), -1):  # a row at a time stays in the cache
-        np.copysign(np.sqrt(np.abs(row)), row, out=row)
+    def _matrix(self, images: Images, verbose: bool = False) -> Matrix:
+        rows = self._features(images, self.norm, self.precision == "int8", verbose)
+        if rows.steps is None:
+            return StoredMatrix(rows.values, thread_count(self.n_jobs))
+        return ByteMatrix(rows.values, rows.steps, thread_count(self.n_jobs))
