@@ -3,6 +3,7 @@
 from shallowfast import ops, plot
 from shallowfast._presets import PRESETS, preset
 from shallowfast._runtime import instruction_set
+from shallowfast.auto._classifier import AutoClassifier
 from shallowfast.embedding import (
     LPP,
     MMC,
@@ -42,6 +43,7 @@ __all__ = [
     "SDE",
     "SRC",
     "USSL",
+    "AutoClassifier",
     "CCANet",
     "ClusteredPLSNetClassifier",
     "CosineCKN",

@@ -27,6 +27,23 @@ def forget_fit(estimator: BaseEstimator) -> None:
         delattr(estimator, learned)
 
 
+def read_images(estimator: Any, X: Any, reset: bool) -> Images:
+    """Check ``X`` against an estimator's ``image_shape`` and, if it is flat, its width at fit."""
+    if estimator.image_shape is not None and not isinstance(X, Images) and _is_flat(X):
+        X = validate_data(
+            estimator, X, reset=reset, skip_check_array=is_dask(X), ensure_all_finite=False
+        )
+    images = check_images(X, estimator.image_shape)
+    shape = images.groups[0].pixels.shape[1:]
+    if estimator.image_shape is None and _looks_channels_first(*shape):
+        raise ValueError(
+            f"Images of shape {shape} look channels-first, and must be (height, width, "
+            f"channels). Pass X.transpose(0, 2, 3, 1) or, if they really have {shape[2]} "
+            f"channels, set image_shape={shape}."
+        )
+    return images
+
+
 class ImageNetwork(TransformerMixin, BaseEstimator, ABC):
     """A transformer of images. Subclasses write `_fit` and `_transform`."""
 
@@ -65,7 +82,7 @@ class ImageNetwork(TransformerMixin, BaseEstimator, ABC):
             Further images to learn from, for the networks that need no labels.
         """
         forget_fit(self)
-        images = self._read_images(X, reset=True)
+        images = read_images(self, self._as_samples(X), reset=True)
         unlabeled = None
         if X_unlabeled is not None and len(X_unlabeled):
             unlabeled = check_images(self._as_samples(X_unlabeled), self.image_shape)
@@ -94,26 +111,10 @@ class ImageNetwork(TransformerMixin, BaseEstimator, ABC):
         """Return the input with one sample a row, if the network also takes it in another form."""
         return X
 
-    def _read_images(self, X: Any, reset: bool) -> Images:
-        X = self._as_samples(X)
-        if self.image_shape is not None and not isinstance(X, Images) and _is_flat(X):
-            X = validate_data(
-                self, X, reset=reset, skip_check_array=is_dask(X), ensure_all_finite=False
-            )
-        images = check_images(X, self.image_shape)
-        shape = images.groups[0].pixels.shape[1:]
-        if self.image_shape is None and _looks_channels_first(*shape):
-            raise ValueError(
-                f"Images of shape {shape} look channels-first, and must be (height, width, "
-                f"channels). Pass X.transpose(0, 2, 3, 1) or, if they really have {shape[2]} "
-                f"channels, set image_shape={shape}."
-            )
-        return images
-
     def _check_images(self, X: Any) -> Images:
         """Check that the network is fitted, and that the images are like those that it saw."""
         require_fitted(self, "n_channels_")
-        images = self._read_images(X, reset=False)
+        images = read_images(self, self._as_samples(X), reset=False)
         if images.channels != self.n_channels_:
             raise ValueError(
                 f"The images have {images.channels} channel(s), but {type(self).__name__} was "

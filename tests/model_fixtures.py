@@ -21,6 +21,7 @@ from sklearn.svm import LinearSVC
 
 import oracles
 import shallowfast as sf
+from shallowfast.auto import _efforts
 from shallowfast.matching import _whitening
 from shallowfast.svm import _plan
 
@@ -66,6 +67,11 @@ def features_as_the_model():
         return fit(sf.ShallowClassifier(sf.PCANet((1, 12), 4, grid=1)), DITHERED[:, :6, :6])
 
 
+def small_automatic_model():
+    with mock.patch.object(_efforts.Effort, "order_for", return_value=4):
+        return fit(sf.AutoClassifier("fast"), DITHERED, NAMES)
+
+
 RECIPES = {
     "pcanet": lambda: fit(sf.PCANet(**HASH, block_size=4), COLOUR),
     "randnet": lambda: fit(sf.RandNet((2, 9), 4, grid=1)),
@@ -79,6 +85,12 @@ RECIPES = {
     "ccanet": lambda: fit(sf.CCANet(**HASH), COLOUR),
     "kmeansnet": lambda: fit(sf.KMeansNet((4, 4), **POOLED | {"filter_size": 2}, n_components=2)),
     "kmeansnet-llc": lambda: fit(sf.KMeansNet(6, **POOLED, coding="llc", pooling="max")),
+    "kmeansnet-second-order": lambda: fit(
+        sf.KMeansNet(
+            4, **POOLED, second_order=4, resolution=14, symmetry="square", precision="int8"
+        )
+    ),
+    "auto": small_automatic_model,
     "cosineckn": lambda: fit(sf.CosineCKN(4, **POOLED)),
     "cdsae": lambda: fit(sf.CDSAE(4, **POOLED, sampling="random", lcn_window=3, tol=0.1)),
     "classifier": lambda: fit(sf.ShallowClassifier(sf.PCANet(**HASH, block_size=6))),

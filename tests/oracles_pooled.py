@@ -10,17 +10,18 @@ from sklearn.linear_model import Lasso
 from oracles import correlate, patches, planes
 
 
-def gaussian_window(length, cells, cell):
+def gaussian_window(length, cells, cell, reach=np.inf):
     spacing = length / cells
     size, centre = min(length, math.ceil(3 * spacing)), (cell + 0.5) / cells * length
     start = min(max(math.floor(centre - size / 2 + 0.5), 0), length - size)
     weights = np.zeros(length)
     inside = np.arange(start, start + size)
     weights[inside] = np.exp(-2 * ((inside + 0.5 - centre) / spacing) ** 2)
+    weights[np.abs(np.arange(length) + 0.5 - centre) > reach * spacing + 1e-9] = 0
     return weights / weights.sum()
 
 
-def pyramid_pool(maps, levels, pooling="mean", center_bias=None):
+def pyramid_pool(maps, levels, pooling="mean", center_bias=None, reach=np.inf):
     maps, cells = np.asarray(maps, np.float64), []
     height, width = maps.shape[2:]
     for level in levels:
@@ -29,7 +30,11 @@ def pyramid_pool(maps, levels, pooling="mean", center_bias=None):
             y, x = i * (height // rows), j * (width // columns)
             inside = maps[..., y : y + math.ceil(height / rows), x : x + math.ceil(width / columns)]
             if pooling == "gaussian":
-                cell = maps @ gaussian_window(width, columns, j) @ gaussian_window(height, rows, i)
+                cell = (
+                    maps
+                    @ gaussian_window(width, columns, j, reach)
+                    @ gaussian_window(height, rows, i, reach)
+                )
             else:
                 cell = getattr(inside, pooling)(axis=(2, 3))
             if center_bias:
@@ -120,9 +125,46 @@ def code(z, atoms, coding, alpha=0.0, biases=0.0, neighbours=5):
     return codes
 
 
+def resample(X, size):
+    """Each new pixel is the mean under its footprint, or under one old pixel if that is larger."""
+    for axis, count in enumerate(size, 1):
+        length = X.shape[axis]
+        half, centres = (
+            max(length / count, 1) / 2,
+            (np.arange(count)[:, None] + 0.5) * length / count,
+        )
+        ends = np.clip(
+            [np.arange(length), np.arange(length) + 1],
+            centres[:, None] - half,
+            centres[:, None] + half,
+        )
+        covered = ends[:, 1] - ends[:, 0]
+        X = np.moveaxis(
+            np.tensordot(covered / covered.sum(axis=1, keepdims=True), X, (1, axis)), 0, axis
+        )
+    return X
+
+
 def features(net, X, coding, alpha=0.0):
     """What a fitted network's `transform` should give, from its dictionaries."""
+    X = np.asarray(X, np.float64)
+    if net.resolution:
+        X = resample(
+            X,
+            np.round(
+                np.array(X.shape[1:3]) * net.resolution / np.sqrt(X.shape[1] * X.shape[2])
+            ).astype(int),
+        )
+    views = [X, np.flip(X, 2), np.flip(X, 1), np.flip(X, (1, 2))]
+    views += [np.rot90(x, axes=(1, 2)) for x in views]
+    views = views[: {None: 1, "mirror": 2, "flips": 4, "square": 8}[net.symmetry]]
+    pooled = np.mean([pooled_codes(net, x, coding, alpha) for x in views], axis=0)
+    if net.norm == "standard":
+        return (pooled - net.feature_means_) / net.feature_scales_
+    return pooled / np.linalg.norm(pooled, axis=1, keepdims=True) if net.norm else pooled
 
+
+def pooled_codes(net, X, coding, alpha):
     def root(values):
         return np.sign(values) * np.sqrt(np.abs(values)) if net.sqrt else values
 
@@ -137,6 +179,12 @@ def features(net, X, coding, alpha=0.0):
             maps = maps.reshape(len(maps), -1, *grid)
         windows = patches(maps, dictionary.shape[2:])[:, :: stride[0], :: stride[1]]
         x = windows.reshape(-1, dictionary[0].size)
+        if net.second_order and depth + 1 == len(net.dictionaries_):
+            z = x @ net.filters_[-1].reshape(net.second_order, -1).T + net.biases_[-1]
+            first, second = np.triu_indices(net.second_order)
+            products = planes((z[:, first] * z[:, second]).reshape(*windows.shape[:3], -1))
+            pooled = pyramid_pool(products, net.pyramid, net.pooling, net.center_bias, reach=1.25)
+            return root(pooled).transpose(0, 2, 1).reshape(len(X), -1)
         if net.normalize_patches:
             x = x - x.mean(axis=1, keepdims=True)
             x = x / np.sqrt(x.var(axis=1, keepdims=True) + net.contrast_floors_[depth])
@@ -147,10 +195,7 @@ def features(net, X, coding, alpha=0.0):
         maps = planes(codes.reshape(*windows.shape[:3], -1))
         if getattr(net, "lcn_window", None):
             maps = local_contrast_normalize(maps, net.lcn_window)
-    pooled = root(pyramid_pool(maps, net.pyramid, net.pooling, net.center_bias)).reshape(len(X), -1)
-    if net.norm == "standard":
-        return (pooled - net.feature_means_) / net.feature_scales_
-    return pooled / np.linalg.norm(pooled, axis=1, keepdims=True) if net.norm else pooled
+    return root(pyramid_pool(maps, net.pyramid, net.pooling, net.center_bias)).reshape(len(X), -1)
 
 
 def autoencoder_loss(encoder, decoder, bias, noisy, clean, weight_decay, sparsity, weight):

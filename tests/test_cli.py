@@ -113,7 +113,10 @@ def test_train_names_a_damaged_file_and_keeps_the_old_model():
 
 def test_train_names_an_image_that_is_too_small(project):
     write(Path("train/ash/speck.png"), project[0][0, :1, :2])
-    assert "speck.png: An image of 1×2" in run("train", "train", "-o", "new", code=1).stderr
+    assert (
+        "speck.png: An image of 1×2"
+        in run("train", "train", "-o", "new", "-m", "ShallowClassifier", code=1).stderr
+    )
 
 
 def test_predict_marks_doubtful_and_damaged_rows():

@@ -9,6 +9,7 @@ from sklearn.metrics.pairwise import additive_chi2_kernel, cosine_distances
 
 import oracles
 import shallowfast as sf
+from shallowfast._images import check_images
 from shallowfast._linear import GramModel
 from shallowfast._matrices import CodeMatrix
 from shallowfast.matching import _whitening
@@ -90,4 +91,4 @@ def test_presets_are_new_estimators_with_valid_settings(name):
         inner = [x._templates() if hasattr(x, "_templates") else x.net for x in networks]
         networks = inner[0] if isinstance(inner[0], list) else inner
     images = np.zeros((2, 32, 32, 3))
-    assert all(x._first_stage(x._read_images(images, True), None).n_filters >= 8 for x in networks)
+    assert all(x._first_stage(check_images(images), None).n_filters >= 8 for x in networks)

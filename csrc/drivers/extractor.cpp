@@ -105,11 +105,7 @@ class Extractor {
         extraction_.projection->apply(values, count, pitch_, projected_.data(), pitch);
         values = projected_.data();
       }
-      for (Index map = 0; map < maps; ++map) {
-        float* to = row + map * cells + first;
-        if (!add) std::fill_n(to, count, 0.0f);
-        for (Index i = 0; i < count; ++i) to[i] += values[i * pitch + map];
-      }
+      kernels<RowKernels>().transpose(values, count, maps, pitch, add, row + first, cells);
     }
   }
 

@@ -1,12 +1,15 @@
 #include "kernels/pixels.hpp"
 
-#include "kernels/simd.hpp"
+#include "kernels/tails.hpp"
 
 namespace sf {
 namespace {
 
 template <class From, class To>
 SF_INLINE void convert_row(const From* from, To* to, Index count) {
+  if constexpr (std::is_same_v<From, float> && std::is_same_v<To, float>) {
+    if (count < kLanes) return store(to, load(from, count), count);
+  }
   cover<kLanes>(
       count, [&](Index i) { convert<kLanes>(from + i, to + i); },
       [&](Index i) { to[i] = To(from[i]); });
@@ -53,9 +56,8 @@ SF_INLINE Ints widest(Ints so_far, const float* row, Index count) {
   const auto magnitude = [](Floats values) {
     return simd::bitwise_cast<std::int32_t>(values) & Ints(0x7fffffff);
   };
-  cover<kLanes>(
-      count, [&](Index x) { so_far = simd::max(so_far, magnitude(load(row + x))); },
-      [&](Index x) { so_far = simd::max(so_far, magnitude(Floats(row[x]))); });
+  sweep(count,
+        [&](Index x, auto lanes) { so_far = simd::max(so_far, magnitude(load(row + x, lanes))); });
   return so_far;
 }
 
@@ -77,7 +79,11 @@ bool load_typed(const PixelView& view, float* planes, Index pitch, Index plane_s
       } else if (!interleaved) {
         for (Index x = 0; x < width; ++x) to[x] = float(from[x * step]);
       }
-      if constexpr (std::is_floating_point_v<T>) largest = widest(largest, to, width);
+      if constexpr (std::is_floating_point_v<T>) {
+        // Floats are read at their source, which spares waiting for the stores.
+        const bool as_given = std::is_same_v<T, float> && step == 1;
+        largest = widest(largest, as_given ? reinterpret_cast<const float*>(from) : to, width);
+      }
     }
   }
   return simd::all(largest <= simd::bitwise_cast<std::int32_t>(Floats(kMaxPixel)));

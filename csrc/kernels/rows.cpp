@@ -13,6 +13,23 @@ void transfer(const float* from, Index count, bool root, bool add, float* to) {
   });
 }
 
+void transpose(const float* from, Index rows, Index count, Index from_pitch, bool add, float* to,
+               Index pitch) {
+  sweep(rows, [&](Index top, auto lanes) {
+    for (Index left = 0; left < count; left += kLanes) {
+      Floats square[kLanes];
+      SF_UNROLL
+      for (Index i = 0; i < kLanes; ++i)
+        square[i] = load(from + lesser(top + i, rows - 1) * from_pitch + left);
+      simd::transpose(square, square + kLanes);
+      for (Index i = 0; i < lesser(kLanes, count - left); ++i) {
+        float* row = to + (left + i) * pitch + top;
+        store(row, add ? load(row, lanes) + square[i] : square[i], lanes);
+      }
+    }
+  });
+}
+
 void weigh(const float* from, const Index* starts, const float* weights, Index rows, Index count,
            float* to, Index pitch) {
   for (Index row = 0; row < rows; ++row, to += pitch) {
@@ -53,6 +70,6 @@ void widen(const std::int8_t* bytes, Index count, float step, const std::int8_t*
 
 }  // namespace
 
-SF_DEFINE_KERNELS(RowKernels, transfer, weigh, narrow, widen)
+SF_DEFINE_KERNELS(RowKernels, transfer, transpose, weigh, narrow, widen)
 
 }  // namespace sf

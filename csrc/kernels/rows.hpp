@@ -8,6 +8,9 @@ namespace sf {
 struct RowKernels {
   // Copies the values or, with `root`, their signed square roots. With `add`, adds them.
   void (*transfer)(const float* from, Index count, bool root, bool add, float* to);
+  // Writes or adds the transpose of `rows` rows, which must be readable in whole vectors.
+  void (*transpose)(const float* from, Index rows, Index count, Index from_pitch, bool add,
+                    float* to, Index pitch);
   // Row i of `to` is weights[i] times the row that starts at from + starts[i].
   void (*weigh)(const float* from, const Index* starts, const float* weights, Index rows,
                 Index count, float* to, Index pitch);

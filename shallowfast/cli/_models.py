@@ -12,10 +12,6 @@ from shallowfast._vectors import VectorEstimator
 _WORDS = {"true": True, "false": False, "none": None}
 
 
-def default_classifier() -> Any:
-    return sf.ShallowClassifier(_default_network())
-
-
 def _default_network() -> Any:
     return sf.PCANet(grid=(4, 4))
 
@@ -29,9 +25,9 @@ def estimator_names() -> list[str]:
     )
 
 
-def make_classifier(name: str | None, settings: list[str]) -> Any:
+def make_classifier(name: str, settings: list[str]) -> Any:
     """Return the named estimator or preset, completed to a classifier, with ``NAME=VALUE`` set."""
-    model = default_classifier() if name is None else _as_classifier(_named(name))
+    model = _as_classifier(_named(name))
     values = dict(_parse(model, setting) for setting in settings)
     # Blocks of a size replace the default network's grid.
     for key in [key for key in values if key.endswith("block_size")]:

@@ -30,8 +30,14 @@ def train(
         Path, typer.Option("--output", "-o", metavar="MODEL", help="The file to write.")
     ],
     model: Annotated[
-        str | None,
+        str,
         typer.Option("--model", "-m", metavar="NAME", help="An estimator or a preset: see info."),
+    ] = "AutoClassifier",
+    effort: Annotated[
+        str | None,
+        typer.Option(
+            metavar="fast|balanced|best", help="For AutoClassifier. The default is balanced."
+        ),
     ] = None,
     settings: Annotated[
         list[str] | None,
@@ -62,7 +68,10 @@ def train(
     holdout: Annotated[
         float,
         typer.Option(
-            min=0, max=0.9, metavar="SHARE", help="The share to measure accuracy on; 0 skips that."
+            min=0,
+            max=0.9,
+            metavar="SHARE",
+            help="The share to measure accuracy on; 0 skips that. AutoClassifier needs none.",
         ),
     ] = 0.2,
     jobs: Jobs = None,
@@ -82,7 +91,9 @@ def train(
     from shallowfast.files._validation import estimate_accuracy
     from shallowfast.saving import save
 
-    classifier = make_classifier(model, settings or [])
+    classifier = make_classifier(
+        model, [*([f"effort={effort}"] if effort else []), *(settings or [])]
+    )
     color = color.lower().replace("grey", "gray")
     pipeline = ImagePipeline(classifier, pixels, crop, color, n_jobs=jobs, verbose=shows_bars())
     start = time.perf_counter()
@@ -105,6 +116,7 @@ def train(
             note(f"The model cannot be trained without the held-out images: {error}")
             estimate = None
     seconds = time.perf_counter() - start
+    choices: list[str] = getattr(pipeline.estimator_, "_choices", list)()
 
     if as_json:
         say_json(
@@ -115,6 +127,7 @@ def train(
                 "n_resized": images.n_resized,
                 "classes": pipeline.classes_.tolist(),
                 "input": asdict(pipeline._preparation),
+                "choices": choices,
                 "validation": estimate and asdict(estimate),
                 "seconds": seconds,
             }
@@ -123,6 +136,8 @@ def train(
     trained_on = f"{count(len(images.paths), 'image')} of {count(len(pipeline.classes_), 'class')}"
     say(f"Trained on {trained_on} in {duration(seconds)}")
     say(f"Input: {pipeline._preparation.describe()}")
+    for line in choices:
+        say(f"Chose: {line}")
     if estimate or holdout:
         say(_accuracy_line(estimate))
     say(f"Saved {output} ({size_text(output.stat().st_size)})")

@@ -23,7 +23,8 @@ def estimate_accuracy(fitted: ImagePipeline, data: TrainingSet, share: float) ->
     """Return the model's own estimate, or else that of a clone fitted without some images."""
     assert data.labels is not None
     if (own := getattr(fitted.estimator_, "estimated_accuracy_", None)) is not None:
-        return None if math.isnan(own) else Estimate(own, "cross-validation", len(data.labels))
+        held = getattr(fitted.estimator_, "n_held_out_", len(data.labels))
+        return None if math.isnan(own) else Estimate(own, "cross-validation", held)
     if not share:
         return None
     groups = _copies(data.images) if data.groups is None else data.groups

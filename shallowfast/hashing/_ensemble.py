@@ -14,7 +14,7 @@ from shallowfast._checks import check_choice, check_integer, is_sequence
 from shallowfast._decision import ScoringClassifier
 from shallowfast._images import Images
 from shallowfast._labels import check_labels
-from shallowfast._network import forget_fit, require_fitted
+from shallowfast._network import forget_fit, read_images, require_fitted
 from shallowfast._parameters import parameters
 from shallowfast._progress import progress
 from shallowfast._runtime import serial_blas, with_jobs
@@ -88,7 +88,7 @@ class ClusteredPLSNetClassifier(ScoringClassifier, BaseEstimator):
         svm = Member(C=self.C, random_state=self.random_state, n_jobs=self.n_jobs)
         svm._check_parameters()
         templates = self._templates()
-        images = templates[0]._read_images(X, reset=True)
+        images = read_images(templates[0], templates[0]._as_samples(X), reset=True)
         images.require_finite()
         classes, labels = check_labels(y, len(images), type(self).__name__)
         networks = [self._learn_networks(template, images, labels) for template in templates]

@@ -9,12 +9,14 @@ from sklearn.utils.validation import check_is_fitted
 from shallowfast._decision import best_classes
 from shallowfast._images import Images
 from shallowfast._sources import unfrozen
+from shallowfast.auto._classifier import AutoClassifier
 from shallowfast.hashing._ensemble import ClusteredPLSNetClassifier
 from shallowfast.hashing._network import HashNetwork
 from shallowfast.matching._whitening import WhitenedPCA
 from shallowfast.ops._pooling import Windows, grid_level
 from shallowfast.plot._parts import as_seen
 from shallowfast.pooled._network import PooledNetwork
+from shallowfast.pooled._views import SYMMETRIES
 from shallowfast.svm._classifier import ShallowClassifier
 
 # For a grid of cells, how each row of cells is shared among the rows of pixels, and each column.
@@ -29,7 +31,7 @@ def evidence_map(model: Any, image: Any, label: Any = None) -> np.ndarray:
 
     Parameters
     ----------
-    model : ShallowClassifier or ClusteredPLSNetClassifier, fitted
+    model : AutoClassifier, ShallowClassifier or ClusteredPLSNetClassifier, fitted
     image : array of shape (H, W) or (H, W, channels)
         For a model in an `ImagePipeline`, also a path. The map is then of the prepared image.
     label : optional
@@ -54,7 +56,7 @@ def evidence_map(model: Any, image: Any, label: Any = None) -> np.ndarray:
                 mirrored = _attribute(net, weights, _network_of(net)._check_images(X).mirrored())
                 own = (own + mirrored[:, ::-1]) / 2
             total = total + own
-    return total / len(members)
+    return total / len(members) * getattr(model, "gain_", 1)
 
 
 def class_index(model: Any, X: np.ndarray, label: Any) -> int:
@@ -71,6 +73,9 @@ def class_index(model: Any, X: np.ndarray, label: Any) -> int:
 
 def _members(model: Any) -> list[ShallowClassifier]:
     """Return the linear classifiers whose mean score is the model's."""
+    if isinstance(model, AutoClassifier):
+        check_is_fitted(model)
+        return [model.best_estimator_]
     if not isinstance(model, ShallowClassifier | ClusteredPLSNetClassifier):
         raise TypeError(f"Evidence needs a ShallowClassifier, not a {type(model).__name__}.")
     check_is_fitted(model)
@@ -103,10 +108,7 @@ def _attribute(net: Any, weights: np.ndarray, X: Any) -> np.ndarray:
     images = net._check_images(X)
     (size,) = images.sizes
     if isinstance(net, PooledNetwork):
-        contributions = net._transform(images)[0] * weights.astype(np.float64)
-        spreads = _pooled_spreads(net, size)
-        cells = sum(down.shape[0] * across.shape[0] for down, across in spreads)
-        return _paint(contributions.reshape(-1, cells).sum(axis=0), spreads)
+        return _pooled_shares(net, weights, images)
     if not net.blocks_.pyramid and net.blocks_.norm is None:
         return _looked_up(net, weights, images)
     features, cells = net._transform(images), len(weights) // net._n_maps >> net._bits
@@ -151,10 +153,30 @@ def _block_spreads(net: HashNetwork, size: tuple[int, int]) -> list[Spread]:
     return [(along(0, level), along(1, level)) for level in net.blocks_.pyramid or [None]]
 
 
+def _pooled_shares(net: PooledNetwork, weights: np.ndarray, images: Images) -> np.ndarray:
+    """Spread each cell's contribution over its area, and evenly over the views of that cell."""
+    shape, views = net._check_parameters(), SYMMETRIES[net.symmetry]
+    contributions = net._transform(images)[0] * weights.astype(np.float64)
+    by_cell = (
+        contributions.reshape(shape.cells, -1).T
+        if shape.second_order
+        else contributions.reshape(-1, shape.cells)
+    )
+    shares = np.zeros(size := next(iter(images.sizes)))
+    for view in views:
+        spreads = _pooled_spreads(net, size[::-1] if view.transposed else size)
+        shares += view.undo(_paint(by_cell.sum(axis=0), spreads)[None])[0]
+    return shares / len(views)
+
+
 def _pooled_spreads(net: PooledNetwork, size: tuple[int, int]) -> list[Spread]:
     """Follow each cell back to the pixels, through every layer's pooling and filters."""
     shape = net._check_parameters()
     back = [sparse.eye_array(length) for length in size]
+    back, size = (
+        _through(grid_level(size, shape.input_size(size), "area"), back),
+        shape.input_size(size),
+    )
     for depth, (sides, strides) in enumerate(zip(shape.sizes, shape.strides, strict=True)):
         if depth:
             pooling = grid_level(size, shape.shrunk(size), "gaussian")
@@ -165,7 +187,7 @@ def _pooled_spreads(net: PooledNetwork, size: tuple[int, int]) -> list[Spread]:
             for count, side, stride in zip(size, sides, strides, strict=True)
         ]
         back = _through(patches, back)
-    levels = [_through(grid_level(size, grid, net.pooling), back) for grid in shape.grids]
+    levels = [_through(level, back) for level in net._levels(shape, size)]
     return [(down, across) for down, across in levels]
 
 
@@ -174,7 +196,8 @@ def _through(windows: Any, back: list[Any]) -> list[Any]:
     spreads = []
     for (starts, weights), earlier in zip(windows, back, strict=True):
         count, length = weights.shape
-        shares = weights / weights.sum(axis=1, keepdims=True, dtype=np.float64)
+        weights = weights + 1e-300 * np.ones(1)  # a prior can leave a window no weight
+        shares = weights / weights.sum(axis=1, keepdims=True)
         places = (starts[:, None] + np.arange(length)).ravel()
         entries = shares.ravel(), places, np.arange(count + 1) * length
         spreads.append(sparse.csr_array(entries, (count, earlier.shape[0])) @ earlier)

@@ -19,7 +19,7 @@ _BY_DISTANCE = ("triangle", "vq", "llc")
 # Contrast normalisation keeps an image's maps up to this size, and convolves twice beyond it.
 KEPT_BYTES = 2**26
 # For second-order pooling: 1 would whiten fully, and the responses have a mean squared norm of 1.
-_PARTIAL_WHITENING, _CONSTANT = 0.5, 0.2
+_PARTIAL_WHITENING, _CONSTANT = 0.75, 0.2
 _LASSO_TOL = 1e-3
 _ROWS_A_STEP = 4096
 

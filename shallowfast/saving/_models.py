@@ -9,6 +9,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from shallowfast._checks import check_choice, check_integer, check_number
+from shallowfast._images import check_image_shape
 from shallowfast._linear import GramModel, WeightModel
 from shallowfast._matrices import CodeMatrix, StoredMatrix, panel_shape
 from shallowfast._runtime import thread_count
@@ -22,6 +23,7 @@ from shallowfast.matching._distances import METRICS
 from shallowfast.matching._whitening import WhitenedPCA
 from shallowfast.ops._filtering import MAX_BITS, code_dtype
 from shallowfast.ops._histograms import Blocks
+from shallowfast.pooled._kmeans import KMeansNet
 from shallowfast.pooled._network import PooledNetwork
 from shallowfast.saving._expect import (
     FLOATS,
@@ -34,6 +36,7 @@ from shallowfast.saving._expect import (
     expect_type,
 )
 from shallowfast.saving._networks import hash_width, pooled_width
+from shallowfast.svm._classifier import ShallowClassifier
 
 
 def make_stored_matrix(values: Any) -> StoredMatrix:
@@ -62,6 +65,26 @@ def check_shallow_classifier(model: Any) -> None:
     expect_array("scales_", model.scales_, FLOATS, len(model.nets_))
     for net, linear in zip(model.nets_, model.models_, strict=True):
         _check_linear(linear, _source_width(model, net), outputs)
+
+
+def check_auto_classifier(model: Any) -> None:
+    expect_inputs(model)
+    expect_classes(model)
+    chosen = model.best_estimator_
+    expect_type("best_estimator_", chosen, ShallowClassifier)
+    expect(
+        np.array_equal(vars(chosen).get("classes_", ()), model.classes_),
+        "best_estimator_ has other classes",
+    )
+    for net in chosen.nets_:
+        expect_type("A chosen network", net, KMeansNet)
+    if model.image_shape is not None:
+        check_image_shape(model.image_shape)
+    check_number("gain_", model.gain_)
+    expect_array("offsets_", model.offsets_, FLOATS, len(chosen.intercept_))
+    expect_type("estimated_accuracy_", model.estimated_accuracy_, float)
+    check_integer("n_held_out_", model.n_held_out_, 0)
+    check_integer("n_compared_", model.n_compared_, 0)
 
 
 def check_clustered_classifier(model: Any) -> None:

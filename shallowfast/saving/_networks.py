@@ -61,7 +61,7 @@ def check_flow_network(net: Any) -> None:
 
 def check_pooled_network(net: Any) -> None:
     _check_input(net)
-    shape, coding = net._check_parameters(), net._coding()
+    shape = net._check_parameters()
     depth, channels = len(shape.counts), net.n_channels_
     for name in ("dictionaries_", "filters_", "biases_", "whitenings_"):
         expect_list(name, getattr(net, name), depth)
@@ -76,7 +76,7 @@ def check_pooled_network(net: Any) -> None:
             expect_array(name, getattr(net, name)[layer], np.float32, count, channels, *size)
         expect_array("biases_", net.biases_[layer], np.float32, count)
         expect_array("whitenings_", net.whitenings_[layer], np.float32, values, values + 1)
-        channels = count * coding.maps_a_filter
+        channels = count * net._coding_at(layer, shape).maps_a_filter
         if layer < len(net.projections_):
             projection = net.projections_[layer]
             channels = expect_array("projections_", projection, np.float32, None, channels + 1)[0]
@@ -100,8 +100,8 @@ def hash_width(net: Any) -> int:
 
 
 def pooled_width(net: Any) -> int:
-    cells = sum(map(math.prod, net._check_parameters().grids))
-    return len(net.filters_[-1]) * net._coding().maps_a_filter * cells
+    shape = net._check_parameters()
+    return net._layers(shape)[-1].cell_width * shape.cells
 
 
 def _check_input(net: Any) -> None:

@@ -16,6 +16,7 @@ from sklearn.svm import LinearSVC
 
 from shallowfast._linear import GramModel, WeightModel
 from shallowfast._matrices import CodeMatrix, StoredMatrix
+from shallowfast.auto._classifier import AutoClassifier
 from shallowfast.embedding import (
     LPP,
     MMC,
@@ -108,6 +109,21 @@ KINDS: dict[str, Kind] = {
     "ClusteredPLSNetClassifier": Kind(
         ClusteredPLSNetClassifier,
         State(_models.check_clustered_classifier, ("classes_", "members_")),
+    ),
+    "AutoClassifier": Kind(
+        AutoClassifier,
+        State(
+            _models.check_auto_classifier,
+            (
+                "classes_",
+                "best_estimator_",
+                "gain_",
+                "offsets_",
+                "estimated_accuracy_",
+                "n_held_out_",
+                "n_compared_",
+            ),
+        ),
     ),
     "WhitenedPCA": Kind(
         WhitenedPCA,

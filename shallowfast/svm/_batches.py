@@ -43,11 +43,15 @@ class BatchSolver:
         )
 
     def solve(
-        self, problem: Problem, tol: float, max_epochs: int, on_epoch: Callable[[], None]
+        self,
+        problem: Problem,
+        start: Solution | None,
+        tol: float,
+        max_epochs: int,
+        on_epoch: Callable[[], None],
     ) -> Solution:
-        return _Ascent(self.design, self.sketch, problem, self.rng, self.threads).solve(
-            tol, max_epochs, on_epoch
-        )
+        ascent = _Ascent(self.design, self.sketch, problem, start, self.rng, self.threads)
+        return ascent.solve(tol, max_epochs, on_epoch)
 
 
 class _Ascent:
@@ -56,15 +60,20 @@ class _Ascent:
         design: Design,
         sketch: Sketch,
         problem: Problem,
+        start: Solution | None,
         rng: np.random.Generator,
         threads: int,
     ) -> None:
         self.design, self.sketch, self.problem = design, sketch, problem
         self.rng, self.threads = rng, threads
-        self.weights = design.zero_weights(problem.classes)
-        self.intercepts = np.zeros(problem.classes)
-        self.duals = np.zeros((design.n_rows, problem.classes), np.float32)
         self.objective = np.zeros(problem.classes)
+        if start is None or start.weights is None:
+            self.weights = design.zero_weights(problem.classes)
+            self.intercepts = np.zeros(problem.classes)
+            self.duals = np.zeros((design.n_rows, problem.classes), np.float32)
+        else:
+            self.weights, self.intercepts, self.duals = start.weights, start.intercepts, start.duals
+            self.objective += self._dual_objective()
         # How far the true curvature has exceeded the sketch's residual lately.
         self.damping = np.ones(problem.classes)
         self.active = np.zeros(design.n_rows, bool)
@@ -84,6 +93,12 @@ class _Ascent:
                     break
         return Solution(self.weights, self.intercepts, self.duals, epoch, gap)
 
+    def _dual_objective(self) -> np.ndarray:
+        rows, classes = self.problem.rows, self.problem.classes
+        alphas, costs = np.abs(self.duals[rows]), self.problem.signs_and_costs(rows)[1]
+        squares = sum(np.einsum("pfc,pfc->pc", x, x).ravel()[:classes] for x in self.weights)
+        return (alphas - alphas**2 / (4 * costs)).sum(axis=0) - (squares + self.intercepts**2) / 2
+
     def _relative(self, gaps: list[np.ndarray]) -> float:
         gap = np.sum(gaps, axis=0)
         return float(np.max(gap / np.maximum(self.objective + gap, 1e-300)))
@@ -91,11 +106,7 @@ class _Ascent:
     def _inspect(self, rows: np.ndarray) -> tuple[np.ndarray, ...]:
         """Return the rows' signs, costs, margins and α = yβ, and their share of the duality gap."""
         problem = self.problem
-        positive = problem.labels[rows, None] == np.arange(problem.classes)
-        signs = np.where(positive, 1.0, -1.0)
-        costs = np.where(
-            positive, problem.positive_costs[rows, None], problem.negative_costs[rows, None]
-        )
+        signs, costs = problem.signs_and_costs(rows)
         scores = self.design.score(rows, self.weights)[:, : problem.classes] + self.intercepts
         margins, alphas = signs * scores, signs * self.duals[rows]
         shortfall = 1 - margins

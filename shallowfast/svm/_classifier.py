@@ -10,6 +10,7 @@ from sklearn.utils import Tags
 
 from shallowfast._checks import check_choice, check_integer, check_number, make_rng
 from shallowfast._decision import ScoringClassifier
+from shallowfast._folds import assign_folds
 from shallowfast._labels import check_class_weight, check_labels, check_sample_weight
 from shallowfast._linear import GramModel, WeightModel
 from shallowfast._matrices import Matrix, RecomputedMatrix
@@ -26,13 +27,14 @@ from shallowfast._sources import (
     take_samples,
 )
 from shallowfast.svm._batches import BatchSolver
-from shallowfast.svm._cost import cross_validate, rule_of_thumb
+from shallowfast.svm._cost import Trial, Verdict, cross_validate, rule_of_thumb
 from shallowfast.svm._design import Design
 from shallowfast.svm._gram import GramSolver
 from shallowfast.svm._plan import Plan
 from shallowfast.svm._problem import Problem, Solution, Solver
 
 _VALIDATION_TOL = 0.02
+_CV_FOLDS, _CV_MULTIPLES = 3, (1 / 30, 1 / 10, 1 / 3, 1, 3, 10)
 
 
 class ShallowClassifier(ScoringClassifier, BaseEstimator):
@@ -121,6 +123,13 @@ class ShallowClassifier(ScoringClassifier, BaseEstimator):
         X_unlabeled : images, optional
             Passed on to the networks.
         """
+        self._fit(X, y, sample_weight, X_unlabeled, None)
+        return self
+
+    def _fit(
+        self, X: Any, y: Any, sample_weight: Any, X_unlabeled: Any, trial: Trial | None
+    ) -> Verdict | None:
+        """Fit, and return the outcome of the cross-validation, if there was one."""
         networks = self._check_parameters()
         forget_fit(self)
         X = check_samples(self, X, reset=True)
@@ -139,8 +148,7 @@ class ShallowClassifier(ScoringClassifier, BaseEstimator):
         plan, matrices = self._plan(X, problem.classes)
         design = Design.at_unit_scale(matrices, np.resize(weights, n_rows))
         with serial_blas():
-            self._fit_svm(plan, design, problem, labels, weights)
-        return self
+            return self._fit_svm(plan, design, problem, labels, weights, trial)
 
     def _plan(self, X: Any, classes: int) -> tuple[Plan, list[Matrix]]:
         sources = [make_source(net, X, self.n_jobs, bool(self.flip)) for net in self.nets_]
@@ -154,26 +162,42 @@ class ShallowClassifier(ScoringClassifier, BaseEstimator):
         return plan, matrices
 
     def _fit_svm(
-        self, plan: Plan, design: Design, problem: Problem, labels: np.ndarray, weights: np.ndarray
-    ) -> None:
+        self,
+        plan: Plan,
+        design: Design,
+        problem: Problem,
+        labels: np.ndarray,
+        weights: np.ndarray,
+        trial: Trial | None,
+    ) -> Verdict | None:
         threads = thread_count(self.n_jobs)
         rng = make_rng(self.random_state)
         with progress("Training", None, self.verbose) as advance:
             solver: Solver = (GramSolver if plan.solves_gram else BatchSolver)(design, rng, threads)
 
-            def solve(problem: Problem, tol: float = max(self.tol, _VALIDATION_TOL)) -> Solution:
-                return solver.solve(problem, tol, self.max_iter, lambda: advance(1))
+            def solve(
+                problem: Problem,
+                start: Solution | None,
+                tol: float = max(self.tol, _VALIDATION_TOL),
+            ) -> Solution:
+                return solver.solve(problem, start, tol, self.max_iter, lambda: advance(1))
 
             if isinstance(self.C, str):
                 least = max(getattr(x, "_least_auto_cost", 1.0) for x in (self, *self.nets_))
                 cost = rule_of_thumb(solver, np.resize(weights, design.n_rows), least)
-                if self.C == "cv":
-                    cost *= cross_validate(
-                        solver, problem.scaled(cost), labels, weights, solve, rng
-                    )
             else:
                 cost = float(self.C)
-            solution = solve(problem.scaled(cost), self.tol)
+            if self.C == "cv":
+                trial = Trial(
+                    assign_folds(labels, np.arange(len(labels)), _CV_FOLDS, rng), _CV_MULTIPLES
+                )
+            verdict = None
+            if trial is not None:
+                verdict = cross_validate(
+                    solver, problem.scaled(cost), labels, weights, trial, solve
+                )
+                cost *= verdict.multiple
+            solution = solve(problem.scaled(cost), verdict.last if verdict else None, self.tol)
         if not solution.gap <= self.tol:
             warnings.warn(
                 f"The SVM stopped after {solution.epochs} passes with a duality gap of "
@@ -185,6 +209,7 @@ class ShallowClassifier(ScoringClassifier, BaseEstimator):
         self.n_iter_, self.duality_gap_ = solution.epochs, solution.gap
         self.intercept_ = solution.intercepts
         self.models_ = _make_models(plan, design, solution)
+        return verdict
 
     def _scores(self, X: Any) -> np.ndarray:
         require_fitted(self, "models_")

@@ -1,7 +1,7 @@
 """Choosing C: by a rule, or by cross-validation."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,9 +9,7 @@ from shallowfast._decision import best_classes
 from shallowfast._matrices import split
 from shallowfast.svm._problem import Problem, Solution, Solver
 
-_FOLDS = 3
-# Multiples of the rule's C. The first wins a tie.
-_CANDIDATES = (1, 1 / 3, 3, 1 / 10, 1 / 30, 10)
+Solve = Callable[[Problem, Solution | None], Solution]
 
 
 def rule_of_thumb(solver: Solver, sample_weight: np.ndarray, least: float) -> float:
@@ -20,30 +18,47 @@ def rule_of_thumb(solver: Solver, sample_weight: np.ndarray, least: float) -> fl
     return float(scarcity / max(solver.variance(sample_weight), 0.03))
 
 
+@dataclass(frozen=True)
+class Trial:
+    """A plan of cross-validation."""
+
+    folds: np.ndarray  # each sample's; those with a negative one are never held out
+    multiples: tuple[float, ...]  # of the rule's C, ascending, with 1 among them
+    # The standard errors by which another multiple must beat the rule.
+    caution: float = 0.0
+
+
+@dataclass(frozen=True)
+class Verdict:
+    multiple: float
+    rows: np.ndarray  # the samples that were held out
+    scores: np.ndarray  # theirs, under that multiple
+    last: Solution | None  # a warm start for the whole problem
+
+
 def cross_validate(
     solver: Solver,
     problem: Problem,
     labels: np.ndarray,
     sample_weight: np.ndarray,
-    solve: Callable[[Problem], Solution],
-    rng: np.random.Generator,
-) -> float:
-    """Return the multiple of the problem's costs that is right most often on held-out folds.
+    trial: Trial,
+    solve: Solve,
+) -> Verdict:
+    """Find the multiple of the problem's costs that is right most often on held-out folds.
 
     ``labels`` and ``sample_weight`` are those of the samples. Mirror images stay with theirs.
     """
-    n_samples = len(labels)
-    shuffled = rng.permutation(n_samples)
-    folds = np.empty(n_samples, int)
-    folds[shuffled[np.argsort(labels[shuffled], kind="stable")]] = np.arange(n_samples) % _FOLDS
-    row_folds = np.resize(folds, len(problem.rows))
-    correct = np.zeros(len(_CANDIDATES))
-    for fold in np.unique(folds):
-        held_out, training = np.flatnonzero(folds == fold), np.flatnonzero(row_folds != fold)
-        for index, multiple in enumerate(_CANDIDATES):
-            solution = solve(replace(problem.scaled(multiple), rows=training))
-            for rows in split(held_out, 2048):
-                copies = range(0, len(problem.rows), n_samples)
-                scores = np.mean([solver.scores(rows + x, solution) for x in copies], axis=0)
-                correct[index] += sample_weight[rows] @ (best_classes(scores) == labels[rows])
-    return _CANDIDATES[int(np.argmax(correct))]
+    rows, solution = np.flatnonzero(trial.folds >= 0), None
+    row_folds, copies = np.resize(trial.folds, len(problem.rows)), problem.rows[:: len(labels)]
+    scores = np.empty((len(trial.multiples), len(rows), problem.classes), np.float32)
+    for fold in np.unique(trial.folds[rows]):
+        training, solution = np.flatnonzero(row_folds != fold), None
+        for own, multiple in zip(scores, trial.multiples, strict=True):
+            solution = solve(replace(problem.scaled(multiple), rows=training), solution)
+            for at in split(np.flatnonzero(trial.folds[rows] == fold), 2048):
+                own[at] = np.mean([solver.scores(rows[at] + x, solution) for x in copies], axis=0)
+    correct = np.array([sample_weight[rows] * (best_classes(x) == labels[rows]) for x in scores])
+    gains = correct - correct[trial.multiples.index(1)]
+    merits = gains.sum(axis=1) - trial.caution * np.linalg.norm(gains, axis=1)
+    best = np.lexsort([np.abs(np.log(trial.multiples)), -merits])[0]
+    return Verdict(trial.multiples[best], rows, scores[best], solution)

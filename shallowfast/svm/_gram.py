@@ -29,9 +29,16 @@ class GramSolver:
         return self.gram[rows] @ solution.duals
 
     def solve(
-        self, problem: Problem, tol: float, max_epochs: int, on_epoch: Callable[[], None]
+        self,
+        problem: Problem,
+        start: Solution | None,
+        tol: float,
+        max_epochs: int,
+        on_epoch: Callable[[], None],
     ) -> Solution:
         duals, scores = np.zeros((2, problem.classes, len(self.gram)))
+        if start is not None:
+            duals[:], scores[:] = start.duals.T, start.duals.T @ self.gram
         gaps = np.full(problem.classes, np.inf)
         sweeps = int(np.clip(_ENTRIES_AN_EPOCH // self.gram.size, 1, _SWEEPS_AN_EPOCH))
         epochs = 0

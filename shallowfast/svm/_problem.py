@@ -40,6 +40,12 @@ class Problem:
         # As in LIBLINEAR, a class's weight counts only where it is the positive one.
         return cls(np.arange(n_rows), labels, len(class_weight), weighted, plain)
 
+    def signs_and_costs(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return y and c, with a column for each class."""
+        positive = self.labels[rows, None] == np.arange(self.classes)
+        costs = np.where(positive, self.positive_costs[rows, None], self.negative_costs[rows, None])
+        return np.where(positive, 1.0, -1.0), costs
+
     def scaled(self, factor: float) -> "Problem":
         positive, negative = (
             np.maximum(factor * x, _LEAST_COST) for x in (self.positive_costs, self.negative_costs)
@@ -61,7 +67,13 @@ class Solver(Protocol):
         """Return the rows' mean squared distance from their mean."""
 
     def solve(
-        self, problem: Problem, tol: float, max_epochs: int, on_epoch: Callable[[], None]
-    ) -> Solution: ...
+        self,
+        problem: Problem,
+        start: Solution | None,
+        tol: float,
+        max_epochs: int,
+        on_epoch: Callable[[], None],
+    ) -> Solution:
+        """``start`` solves a problem on some of these rows, with any costs. It is used up."""
 
     def scores(self, rows: np.ndarray, solution: Solution) -> np.ndarray: ...
