@@ -35,7 +35,10 @@ if(NOT Eigen3_FOUND)
 endif()
 
 include_directories(csrc)
-if(NOT MSVC)
+if(MSVC)
+  # Sources are UTF-8, and the bindings can have more sections than a plain object file holds.
+  add_compile_options(/utf-8 /bigobj)
+else()
   add_compile_options(-Wall -Wextra -fno-math-errno)
 endif()
 
@@ -54,8 +57,17 @@ function(add_instruction_set name)
   target_link_libraries(_core PRIVATE kernels_${name})
 endfunction()
 
+# Ask the compiler: CMAKE_SYSTEM_PROCESSOR names the host when macOS or Windows builds for Arm.
+include(CheckCXXSourceCompiles)
+check_cxx_source_compiles([[
+  #if !defined(__x86_64__) && !defined(_M_X64)
+  #error
+  #endif
+  int main() {}
+]] SF_TARGETS_X86_64)
+
 add_instruction_set(baseline)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+if(SF_TARGETS_X86_64)
   target_compile_definitions(_core PRIVATE SF_HAS_AVX)
   if(MSVC)
     add_instruction_set(avx2 /arch:AVX2)
