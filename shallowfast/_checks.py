@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection
+from contextlib import suppress
 from numbers import Integral, Real
 from typing import Any, TypeVar
 
@@ -30,7 +31,10 @@ def check_integer(name: str, value: Any, minimum: int = 1, maximum: int = 2**31 
 
 def check_number(name: str, value: Any, *, positive: bool = False) -> float:
     """Return a finite number that is not negative and, if ``positive``, not zero."""
-    number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
+    number = math.nan
+    if isinstance(value, Real) and not isinstance(value, bool):
+        with suppress(OverflowError):
+            number = float(value)
     if not 0 <= number < math.inf or (positive and number == 0):
         kind = "positive" if positive else "non-negative"
         raise ValueError(f"{name} must be a finite, {kind} number, not {value!r}.")

@@ -289,4 +289,7 @@ def _readable(X: Any) -> np.ndarray:
         if X.dtype.isnative and X.flags.aligned:
             return X
         return X.astype(X.dtype.newbyteorder("="))
-    return X.astype(np.float32 if X.dtype.char == "e" else np.float64)
+    try:
+        return X.astype(np.float32 if X.dtype.char == "e" else np.float64)
+    except OverflowError:
+        raise ValueError("X holds integers too large to be pixels.") from None

@@ -1,7 +1,6 @@
 """Files that are not what `save` wrote. SHALLOWFAST_MUTATIONS sets the mutations of each model."""
 
 import copy
-import os
 import pickle
 import random
 import warnings
@@ -13,11 +12,11 @@ import safetensors.numpy
 
 import shallowfast as sf
 from model_fixtures import FOLDER, outputs
+from mutations import MUTATIONS
 from shallowfast.saving import describe
 from shallowfast.saving._registry import KINDS
 from tampering import nodes, rewrite
 
-MUTATIONS = int(os.environ.get("SHALLOWFAST_MUTATIONS", 40))
 FIXTURES = {path.stem: path for path in sorted(FOLDER.glob("*/*.safetensors"))}
 ODD_VALUES = [
     *(None, True, False, 0, 1, 2, 3, -1, 16, 17, 65, 2**31 - 1, 2**31, 2**64, 10**400),

@@ -8,22 +8,26 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from shallowfast import _core
+from shallowfast._checks import is_sequence
 from shallowfast._images import check_images
 from shallowfast._runtime import require_memory, thread_count
 
 MAX_BITS = 16
 MAX_FILTER_SIDE = 1024
+_NOT_STAGES = "filters must be a list with one array for each stage."
 
 
 def _finite(name: str, values: ArrayLike) -> np.ndarray:
     array = np.asarray(values)
-    if array.dtype.kind not in "biuf" or array.size == 0 or not np.abs(array).max() < 1e30:
+    if array.dtype.kind not in "biuf" or array.size == 0 or not float(np.abs(array).max()) < 1e30:
         raise ValueError(f"{name} must be finite real numbers, and not empty.")
     return array.astype(np.float32, copy=False)
 
 
 def check_stages(filters: Sequence[ArrayLike], channels: int) -> list[np.ndarray]:
     """Return each stage's filters as float32 ``(banks, filters, channels, height, width)``."""
+    if not is_sequence(filters):
+        raise ValueError(_NOT_STAGES)
     stages: list[np.ndarray] = []
     maps = 1
     for stage in filters:
@@ -151,7 +155,7 @@ def hash_codes(
     """
     X = check_images(X).single_array("hash_codes")
     if not isinstance(filters, list | tuple) or not filters:
-        raise ValueError("filters must be a list with one array for each stage.")
+        raise ValueError(_NOT_STAGES)
     stages = check_stages(filters, X.shape[3])
     maps = math.prod(banks.shape[1] for banks in stages[:-1])
     codes = allocate((len(X), maps, *X.shape[1:3]), code_dtype(stages[-1].shape[1]), "The codes")

@@ -136,7 +136,9 @@ def _check_graph(graph: Any, n: int, dtype: type[np.floating]) -> Any:
     matrix = real_array("graph", graph, or_sparse=True)
     if matrix.shape != (n, n):
         raise ValueError(f"graph must have shape ({n}, {n}), not {matrix.shape}.")
-    matrix = sp.csr_array(matrix, dtype=dtype)
+    matrix = sp.csr_array(matrix, dtype=np.float64)
     if not (np.isfinite(matrix.data) & (matrix.data >= 0)).all():
         raise ValueError(f"The graph's {BAD_WEIGHTS}")
-    return graph_links(matrix)
+    if matrix.data.max(initial=0) > float(np.finfo(dtype).max) ** 0.5:
+        raise ValueError(f"The graph's weights are too large for {np.dtype(dtype)}.")
+    return graph_links(matrix.astype(dtype))

@@ -142,7 +142,7 @@ def low_rank_factors(
         if objective < upper:
             best, upper = mixing, objective
         lower = max(lower, _dual_objective(penalty * (target - mixing), basis, scales, lam))
-        if upper - lower <= tol * upper:
+        if float(upper - lower) <= tol * float(upper):
             return best, exact_basis, True
         penalty = min(penalty * growth, _MAX_PENALTY)
         if growth == 1 and iteration % 5 == 4:

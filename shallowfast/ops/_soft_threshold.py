@@ -71,7 +71,8 @@ def _repeating_pattern(weights: ArrayLike, x: np.ndarray) -> np.ndarray:
                 array = array[:repeats]  # a short pattern would leave the vectors half empty
                 break
             array = array[0]
-    return np.asarray(array, dtype=x.dtype, order="C")
+    with np.errstate(over="ignore"):  # the kernel refuses infinity
+        return np.asarray(array, dtype=x.dtype, order="C")
 
 
 def _check_out(out: np.ndarray, x: np.ndarray) -> None:
