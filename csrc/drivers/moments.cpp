@@ -57,7 +57,8 @@ class ZoneSums {
     }
     zone_size_ = (left_.size() * right_.size() + channels) * lanes_;
     sums_.resize(rows_.count() * columns_.count() * zone_size_);
-    planes_.resize(origin_ + capacity_ * channels * plane_stride_);
+    // Shifted right, a row's last vector can pass the pitch, in lanes that are in no box.
+    planes_.resize(origin_ + capacity_ * channels * plane_stride_ + lanes_);
   }
 
   bool fits(Rect tile) const {
