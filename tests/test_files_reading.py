@@ -28,7 +28,8 @@ def test_class_folders_without_what_is_not_data(tmp_path):
         (tmp_path / junk).write_text("junk")
     (tmp_path / "ash/notes.txt").write_text("notes")
     (tmp_path / "ash/up").symlink_to(tmp_path)
-    os.mkfifo(tmp_path / "ash/pipe.png")
+    if hasattr(os, "mkfifo"):
+        os.mkfifo(tmp_path / "ash/pipe.png")
     found = sf.load_images(tmp_path)
     assert_array_equal(found.images, X, strict=True)
     assert (found.labels.tolist(), found.paths, found.groups) == (labels, paths, None)
