@@ -18,6 +18,8 @@ def main() -> None:
     parser.add_argument("--data", type=Path, help="a folder of NAME.npz files")
     parser.add_argument("--json", type=Path, default=Path("bench.json"), help="where results go")
     parser.add_argument("--threads", type=int, help="for both sides (default: all cores)")
+    parser.add_argument("--seed", type=int, default=0, help="of the sweep's shapes")
+    parser.add_argument("--only", nargs="+", default=[], help="the sweep's subjects (default: all)")
     options = parser.parse_args()
 
     # Set before NumPy loads: pinning OpenBLAS to an older CPU would slow the peers.
@@ -29,7 +31,7 @@ def main() -> None:
     from harness import Bench, MissingDataError
     from shallowfast._runtime import thread_count
 
-    bench = Bench(options.data, thread_count(None))
+    bench = Bench(options.data, thread_count(None), options.seed, options.only)
     machine = {"cpu": platform.machine(), "isa": sf.instruction_set(), "threads": bench.threads}
     print(*(f"{key}={value}" for key, value in machine.items()))
     for name in options.names:
@@ -45,7 +47,8 @@ def main() -> None:
                 cases[case](bench)
             except (MissingDataError, ModuleNotFoundError) as missing:
                 print(f"  skipped: {missing}")
-            options.json.write_text(json.dumps({**machine, "results": bench.rows}, indent=1))
+            finally:
+                options.json.write_text(json.dumps({**machine, "results": bench.rows}, indent=1))
 
 
 if __name__ == "__main__":

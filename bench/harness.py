@@ -1,6 +1,7 @@
 """Timing, data and reporting for every suite."""
 
 import functools
+import importlib
 import multiprocessing
 import resource
 import statistics
@@ -16,6 +17,10 @@ import numpy as np
 
 from shallowfast import _core
 
+Peers = dict[str, Callable[[], Any]]
+# Imports peers at the moment of use, since their libraries are optional.
+peer_module = importlib.import_module
+
 
 class MissingDataError(Exception):
     """A case needs a data set that the folder does not have."""
@@ -28,23 +33,34 @@ def timed(function: Callable[[], Any]) -> tuple[float, Any]:
     return time.perf_counter() - start, result
 
 
-def median_seconds(*functions: Callable[[], Any], repeats: int = 5) -> list[float]:
+def agree(ours: Any, theirs: Any, share: float = 1e-3) -> None:
+    assert np.shape(ours) == np.shape(theirs)
+    error, peak = np.abs(ours - np.asarray(theirs)).max(), np.abs(ours).max()
+    assert error <= share * peak, f"the answers differ by {error:.3g}, and reach {peak:.3g}"
+
+
+def median_seconds(
+    *functions: Callable[[], Any], repeats: int = 5, pause: float = 0.05
+) -> list[float]:
     """Time the functions in turn, ``repeats`` times over, and return the median of each."""
     rounds = []
     for _ in range(repeats):
         rounds.append([])
         for function in functions:
-            time.sleep(0.05)  # lets the spinning threads of the side before go to sleep
+            time.sleep(pause)  # lets the spinning threads of the side before go to sleep
             rounds[-1].append(timed(function)[0])
     return [statistics.median(seconds) for seconds in zip(*rounds, strict=True)]
 
 
-def _with_peak_memory(function: Callable[..., Any], *args: Any) -> tuple[Any, float]:
-    result = function(*args)
+def peak_bytes() -> int:
     status = Path("/proc/self/status")
     if status.exists():  # On Linux, ru_maxrss starts from the parent's peak.
-        return result, int(status.read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e9
-    return result, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e9
+        return int(status.read_text().split("VmHWM:")[1].split()[0]) * 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def _with_peak_memory(function: Callable[..., Any], *args: Any) -> tuple[Any, float]:
+    return function(*args), peak_bytes() / 1e9
 
 
 def in_fresh_process(function: Callable[..., Any], *args: Any) -> tuple[Any, float]:
@@ -77,6 +93,8 @@ class Bench:
 
     folder: Path | None
     threads: int
+    seed: int = 0
+    only: list[str] = field(default_factory=list)  # the sweep's subjects; empty for all
     rows: list[dict[str, Any]] = field(default_factory=list)
 
     def path(self, name: str) -> Path:

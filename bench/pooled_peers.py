@@ -18,10 +18,19 @@ from threadpoolctl import threadpool_limits
 from torch.nn import functional
 
 import shallowfast as sf
+from harness import Peers
+from shallowfast._images import Images
+from shallowfast._runtime import serial_blas
+from shallowfast._sampling import sample_patches
 from shallowfast.ops._saliency import SCALES, _colours, _resize, _scaled
-from shallowfast.pooled._autoencoder import SLOPE, Penalties, guarded_divergence
-
-Peers = dict[str, Callable[[], Any]]
+from shallowfast.pooled._autoencoder import (
+    SLOPE,
+    Objective,
+    Penalties,
+    guarded_divergence,
+    minimise,
+)
+from shallowfast.pooled._layer import normalize, whiten
 
 
 def _run(task: Callable[[Any], Any], items: Iterable[Any], threads: int, outer: bool) -> list[Any]:
@@ -34,6 +43,10 @@ def _run(task: Callable[[Any], Any], items: Iterable[Any], threads: int, outer: 
         return [task(item) for item in items]
     with ThreadPoolExecutor(threads, initializer=set_threads, initargs=(1,)) as pool:
         return list(pool.map(task, items))
+
+
+def _sharings(threads: int, items: int) -> tuple[bool, ...]:
+    return (True, False) if min(threads, items) > 1 else (False,)
 
 
 def _gaussian(window: int = 9) -> np.ndarray:
@@ -69,7 +82,7 @@ def pooling_matrix(size: tuple[int, int], levels: Any, center_bias: float | None
 
 
 class TorchNetwork:
-    """One layer of CDSAE or of KMeansNet with the triangle coding, on square images."""
+    """One layer of CDSAE, CosineCKN or KMeansNet with the triangle coding, on square images."""
 
     def __init__(self, net: Any, side: int, onednn: bool) -> None:
         self.net, self.onednn, self.size = net, onednn, net.filters_[0].shape[-1]
@@ -85,8 +98,14 @@ class TorchNetwork:
         self.pooling = pooling_matrix((self.side, self.side), net.pyramid, net.center_bias)
 
     def _patches(self, image: np.ndarray) -> torch.Tensor:
-        windows = torch.from_numpy(image).float().unfold(0, self.size, 1).unfold(1, self.size, 1)
+        windows = (
+            torch.from_numpy(np.ascontiguousarray(image, np.float32))
+            .unfold(0, self.size, 1)
+            .unfold(1, self.size, 1)
+        )
         rows = windows.permute(0, 1, 3, 4, 2).reshape(self.side**2, -1)
+        if not self.net.normalize_patches:
+            return rows
         return functional.layer_norm(rows, rows.shape[1:], eps=self.net.contrast_floors_[0])
 
     def _responses(self, rows: torch.Tensor, rectified: bool) -> torch.Tensor:
@@ -117,7 +136,18 @@ class TorchNetwork:
         squares = functional.linear(rows, self.whitening, self.offset).square_().sum(1, True)
         distances = self._responses(rows, False).add_(squares).relu_().sqrt_()
         codes = distances.sub_(distances.mean(1, True)).clamp_(max=0)
-        pooled = (self.pooling @ codes).T.reshape(-1).neg_().numpy()
+        return self._standard((self.pooling @ codes).neg_())
+
+    def cosine(self, image: np.ndarray) -> torch.Tensor:
+        rows = self._patches(image)
+        norms = torch.linalg.vector_norm(
+            functional.linear(rows, self.whitening, self.offset), dim=1
+        )
+        angles, weights = self._responses(rows, False).div_(norms[:, None]), self.pooling * norms
+        return self._standard(torch.cat([weights @ angles.cos(), weights @ angles.sin_()], 1))
+
+    def _standard(self, cells: torch.Tensor) -> torch.Tensor:
+        pooled = cells.T.reshape(-1).numpy()
         return torch.from_numpy((pooled - self.net.feature_means_) / self.net.feature_scales_)
 
 
@@ -126,9 +156,9 @@ def transforms(net: Any, X: np.ndarray, threads: int) -> Peers:
         return torch.stack(_run(task, X, threads, outer)).numpy()
 
     peers = {}
-    for onednn, outer in itertools.product((True, False), repeat=2):
+    for onednn, outer in itertools.product((True, False), _sharings(threads, len(X))):
         peer = TorchNetwork(net, X.shape[1], onednn)
-        task = peer.cdsae if isinstance(net, sf.CDSAE) else peer.triangle
+        task = {sf.CDSAE: peer.cdsae, sf.CosineCKN: peer.cosine}.get(type(net), peer.triangle)
         name = f"torch {'oneDNN' if onednn else 'BLAS'}{' a thread an image' * outer}"
         peers[name] = functools.partial(transform, task, outer)
     return peers
@@ -163,16 +193,37 @@ def contrast_normalisers(maps: np.ndarray, threads: int) -> Peers:
             centred *= 1 / np.maximum(deviations, deviations.mean())
 
     def normalise(function: Callable[..., None], outer: bool) -> np.ndarray:
-        out, step = np.empty_like(maps), max(1, 2**18 // maps[0].size)
+        out, step = np.empty(maps.shape, np.float32), max(1, 2**18 // maps[0].size)
         batches = [slice(start, start + step) for start in range(0, len(maps), step)]
-        _run(lambda rows: function(maps[rows], out[rows]), batches, threads, outer)
+        packed = functools.partial(np.ascontiguousarray, dtype=np.float32)
+        _run(lambda rows: function(packed(maps[rows]), out[rows]), batches, threads, outer)
         return out
 
     return {
         name + " a thread an image" * outer: functools.partial(normalise, function, outer)
         for name, function in (("torch", with_torch), ("OpenCV", with_opencv))
-        for outer in (True, False)
+        for outer in _sharings(threads, len(maps))
     }
+
+
+def pyramid_poolers(maps: np.ndarray, pooling: str) -> Peers:
+    """For the levels (3, 2, 1)."""
+    function = functional.avg_pool2d if pooling == "mean" else functional.max_pool2d
+    size, matrix = np.array(maps.shape[2:]), pooling_matrix(maps.shape[2:], (3, 2, 1), None).T
+
+    def floats() -> torch.Tensor:
+        return torch.from_numpy(maps if min(maps.strides) >= 0 else maps.copy()).float()
+
+    def by_windows() -> torch.Tensor:
+        x = floats()
+        levels = [
+            function(x, (-(-size // k)).tolist(), (size // k).tolist())[..., :k, :k]
+            for k in (3, 2, 1)
+        ]
+        return torch.cat([level.flatten(2) for level in levels], 2)
+
+    by_product = {"torch matmul": lambda: floats().flatten(2) @ matrix}
+    return {"torch pool2d": by_windows} | (by_product if pooling == "mean" else {})
 
 
 def textbook_contrast(maps: np.ndarray, threads: int) -> np.ndarray:
@@ -228,6 +279,7 @@ def saliencies(X: np.ndarray, threads: int) -> Peers:
     }
 
 
+@torch.enable_grad()
 def train_autoencoder(
     noisy: np.ndarray,
     clean: np.ndarray,
@@ -277,3 +329,26 @@ def train_autoencoder(
     except StopIteration as reached:
         return reached.value
     return math.inf
+
+
+def autoencoder_sides(
+    X: np.ndarray, samples: int, size: int, units: int, threads: int
+) -> tuple[Callable[[], float], Callable[[], Peers]]:
+    """Return our training, and what makes the peers that go from the same start to its loss."""
+    rng, penalties = np.random.default_rng(0), Penalties(0.003, 0.02, 5)
+    clean = sample_patches(Images.of(X), (size, size), samples, rng).reshape(samples, -1)
+    normalize(clean, 0.0025)
+    whiten(clean, 0.1)
+    noisy = clean * (rng.random(clean.shape) < 0.5)
+    make = functools.partial(Objective, noisy, clean, units, penalties, threads)
+    start = make().start(rng)
+
+    @serial_blas()
+    def ours() -> float:
+        return minimise(make(), start, sf.CDSAE().tol, 400, lambda: None).fun
+
+    def peers() -> Peers:
+        problem = noisy, clean, make().unpack(start), penalties, ours(), threads
+        return {"torch oneDNN": functools.partial(train_autoencoder, *problem, 1024, True)}
+
+    return ours, peers

@@ -1,11 +1,67 @@
-"""Low-rank representation and the weighted classifier, as one would write them on NumPy."""
+"""The sparse solvers and classifiers, as one would write them on NumPy and SPAMS."""
+
+from typing import Any
 
 import numpy as np
+from scipy import linalg
 
 
 def unit(images: np.ndarray) -> np.ndarray:
     rows = images.reshape(len(images), -1)
     return rows / np.linalg.norm(rows, axis=1, keepdims=True)
+
+
+def same_objective(
+    Y: np.ndarray, D: np.ndarray, alpha: float, ours: Any, theirs: Any, rtol: float = 1e-5
+) -> None:
+    def objective(codes: Any) -> float:
+        codes = codes.astype(np.float64)
+        return float(((Y - codes @ D.astype(np.float64)) ** 2).sum() / 2 + alpha * abs(codes).sum())
+
+    np.testing.assert_allclose(objective(ours), objective(theirs), rtol=rtol)
+
+
+def low_rank_objective(Y: np.ndarray, lam: float, Z: np.ndarray) -> float:
+    return np.linalg.norm(Z, "nuc") + lam * np.linalg.norm(Y - Z @ Y, axis=1).sum()
+
+
+def spams_lasso(Y: np.ndarray, D: np.ndarray, alpha: float, threads: int) -> Any:
+    """SPAMS runs in float64, as its float32 misses the minimum by up to 3%."""
+    import spams
+
+    Y, D = (np.ascontiguousarray(x, np.float64) for x in (Y, D))
+    # The BLAS in its wheel does not know recent CPUs, so NumPy's makes the products.
+    products = {"Q": (D @ D.T).T, "q": (Y @ D.T).T}
+    return spams.lasso(Y.T, **products, lambda1=alpha, mode=2, numThreads=threads).T
+
+
+def _best_classes(
+    Y: np.ndarray, D: np.ndarray, labels: np.ndarray, A: np.ndarray, relative: bool = False
+) -> np.ndarray:
+    """Compare the classes' residuals, from inner products alone."""
+    classes, targets, residuals = np.unique(labels), Y @ D.T, []
+    for label in classes:
+        own = np.flatnonzero(labels == label)
+        atoms, codes = D[own], A[:, own]
+        squares = 1 + np.vecdot(codes @ (atoms @ atoms.T) - 2 * targets[:, own], codes)
+        residuals.append(squares / np.vecdot(codes, codes) if relative else squares)
+    return classes[np.argmin(residuals, axis=0)]
+
+
+def src(
+    train: np.ndarray, labels: np.ndarray, test: np.ndarray, alpha: float, threads: int
+) -> np.ndarray:
+    D, Y = unit(train), unit(test)
+    return _best_classes(Y, D, labels, spams_lasso(Y, D, alpha, threads).toarray())
+
+
+def crc(train: np.ndarray, labels: np.ndarray, test: np.ndarray, alpha: float) -> np.ndarray:
+    D, Y = unit(train), unit(test)
+    short = (D if len(D) < D.shape[1] else D.T).astype(np.float64)
+    system = short @ short.T + alpha * np.eye(len(short))
+    projection = linalg.cho_solve(linalg.cho_factor(system), short).astype(D.dtype)
+    codes = Y @ (projection.T if len(D) < D.shape[1] else projection)
+    return _best_classes(Y, D, labels, codes, relative=True)
 
 
 def inexact_alm(Y: np.ndarray, lam: float, mu: float = 0.3, tol: float = 1e-4) -> np.ndarray:
@@ -55,18 +111,25 @@ def fista(
 
 
 def weighted_low_rank_src(
-    train: np.ndarray, labels: np.ndarray, test: np.ndarray, alpha: float, eta: float, lam: float
+    train: np.ndarray,
+    labels: np.ndarray,
+    test: np.ndarray,
+    alpha: float,
+    eta: float,
+    lam: float,
+    weighted: bool = True,
 ) -> np.ndarray:
-    """Return the predictions of WeightedLowRankSRC for one group."""
+    """Return the predictions of WeightedLowRankSRC, or of LowRankSRC, for one group."""
     D, Y, n = unit(train), unit(test), len(test)
-    classes = np.unique(labels)
-    members = labels[:, None] == classes
     both = np.vstack([Y, D])
-    gram = both @ both.T
-    mixes = fista(gram, gram[:n], alpha + 2 * np.eye(n, len(both))).clip(0)
-    steps, exits = ((mixes[:, :n] + mixes[:, :n].T) / 2) ** 2, mixes[:, n:] ** 2 @ members
-    arrivals = np.linalg.solve(np.diag(steps.sum(1) + exits.sum(1)) / 0.99 - steps, exits) + 1e-3
-    weights = arrivals.max(axis=1, keepdims=True) / arrivals @ members.T
+    gram, weights = both @ both.T, 1
+    if weighted:
+        members = labels[:, None] == np.unique(labels)
+        mixes = fista(gram, gram[:n], alpha + 2 * np.eye(n, len(both))).clip(0)
+        steps, exits = ((mixes[:, :n] + mixes[:, :n].T) / 2) ** 2, mixes[:, n:] ** 2 @ members
+        system = np.diag(steps.sum(1) + exits.sum(1)) / 0.99 - steps
+        arrivals = np.linalg.solve(system, exits) + 1e-3
+        weights = arrivals.max(axis=1, keepdims=True) / arrivals @ members.T
 
     W = np.abs(inexact_alm(Y, lam))
     W += W.T
@@ -75,5 +138,4 @@ def weighted_low_rank_src(
     strong = np.partition(W, -3, axis=1)[:, [-3]] <= W
     W *= 2 * eta * (strong & strong.T)
     A = fista(gram[n:, n:], gram[:n, n:], alpha * weights, np.diag(W.sum(axis=1)) - W)
-    residuals = [np.linalg.norm(Y - A[:, atoms] @ D[atoms], axis=1) for atoms in members.T]
-    return classes[np.argmin(residuals, axis=0)]
+    return _best_classes(Y, D, labels, A)

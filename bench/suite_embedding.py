@@ -11,8 +11,8 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Normalizer, StandardScaler
 
+import embedding_peer
 import shallowfast as sf
-from embedding_peer import fuzzy_sparse_components
 from harness import Bench, in_fresh_process, load_images, per_class_split, timed
 
 OURS = [
@@ -78,11 +78,11 @@ def speed(bench: Bench) -> None:
     X, y = load_images(bench, "orl")
     for per_class in (2, 4, 6):
         train, model = per_class_split(y, per_class, 0)[0], sf.FuzzySparseGraphEmbedding(40)
-        data, settings = (X[train], y[train]), (40, model.mu, model.alpha, model.ridge)
+        data = X[train].reshape(len(train), -1), y[train]
         bench.compare(
             f"FuzzySparseGraphEmbedding orl {per_class}",
             lambda data=data, model=model: model.fit(*data).components_,
-            {"scikit-learn": functools.partial(fuzzy_sparse_components, *data, *settings)},
+            {"scikit-learn": functools.partial(embedding_peer.components, model, *data)},
             check=parallel,
             repeats=3,
         )

@@ -1,7 +1,6 @@
 """The kernels alone: against the multiply-add peak, against each other and against OpenCV."""
 
 import functools
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -77,39 +76,18 @@ def separable_accuracy(bench: Bench) -> None:
 
 
 def opencv(bench: Bench) -> None:
-    import cv2
+    import opencv_peer
 
-    column, row = np.random.default_rng(0).normal(size=(2, 7)).astype(np.float32)
-
-    def filter_each(X: np.ndarray, shared_threads: int, own_threads: int) -> np.ndarray:
-        cv2.setNumThreads(own_threads)
-        out = np.empty(X.shape, np.float32)
-
-        def work(rows: np.ndarray) -> None:
-            for i in rows.tolist():
-                cv2.sepFilter2D(
-                    X[i], cv2.CV_32F, row, column, out[i], borderType=cv2.BORDER_CONSTANT
-                )
-
-        with ThreadPoolExecutor(shared_threads) as pool:
-            list(pool.map(work, np.array_split(np.arange(len(X)), shared_threads)))
-        return out
-
+    column, row = np.random.default_rng(0).normal(size=(2, 1, 7)).astype(np.float32)
+    mix = np.ones((1, 1), np.float32)
     for n, side in [(10000, 32), (1000, 100), (16, 1000), (1, 4096)]:
         for dtype in (np.uint8, np.float32):
             X = noise(n, (side, side)).astype(dtype)
             bench.compare(
                 f"separable_correlate 7×7, {n}×{side}×{side} {X.dtype}",
                 functools.partial(sf.ops.separable_correlate, X, column, row),
-                {
-                    "OpenCV, its threads": functools.partial(filter_each, X, 1, bench.threads),
-                    "OpenCV, a thread an image": functools.partial(
-                        filter_each, X, bench.threads, 1
-                    ),
-                },
-                check=lambda ours, theirs: np.testing.assert_allclose(
-                    ours[:, 0], theirs, atol=0.02
-                ),
+                opencv_peer.separable_correlations(X, column, row, mix, bench.threads),
+                check=functools.partial(np.testing.assert_allclose, atol=0.02),
             )
 
 

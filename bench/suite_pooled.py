@@ -9,16 +9,7 @@ import numpy as np
 from numpy.testing import assert_allclose
 
 import shallowfast as sf
-from harness import Bench, in_fresh_process, median_seconds, timed
-from shallowfast._images import Images
-from shallowfast._runtime import serial_blas
-from shallowfast._sampling import sample_patches
-from shallowfast.pooled._autoencoder import Objective, Penalties, minimise
-from shallowfast.pooled._layer import normalize, whiten
-
-
-def agree(ours: Any, theirs: Any) -> None:
-    assert_allclose(ours, theirs, rtol=0, atol=1e-3 * np.abs(ours).max())
+from harness import Bench, agree, in_fresh_process, median_seconds, timed
 
 
 def photographs(bench: Bench, n: int, side: int) -> np.ndarray:
@@ -98,24 +89,15 @@ def contrast(bench: Bench) -> None:
 
 def pooling(bench: Bench) -> None:
     import torch
-    from torch.nn import functional
 
     import pooled_peers
 
-    def by_windows(maps: torch.Tensor, function: Any) -> torch.Tensor:
-        side = maps.shape[-1]
-        levels = [function(maps, -(-side // k), side // k)[..., :k, :k] for k in (3, 2, 1)]
-        return torch.cat([level.flatten(2) for level in levels], 2)
-
     torch.set_num_threads(bench.threads)
     for shape in [(32, 1200, 27, 27), (4, 1000, 89, 89), (2, 64, 50, 50)]:
-        maps = torch.from_numpy(_maps(shape))
-        matrix = pooled_peers.pooling_matrix(shape[2:], (3, 2, 1), None).T
-        for name, function in (("mean", functional.avg_pool2d), ("max", functional.max_pool2d)):
-            peers = {"torch pool2d": functools.partial(by_windows, maps, function)}
-            if name == "mean":
-                peers["torch matmul"] = functools.partial(torch.matmul, maps.flatten(2), matrix)
-            ours = functools.partial(sf.ops.pyramid_pool, maps.numpy(), pooling=name)
+        maps = _maps(shape)
+        for name in ("mean", "max"):
+            ours = functools.partial(sf.ops.pyramid_pool, maps, pooling=name)
+            peers = pooled_peers.pyramid_poolers(maps, name)
             bench.compare(f"pyramid_pool {name} {shape}", ours, peers, check=agree)
 
 
@@ -145,28 +127,13 @@ def photograph(bench: Bench) -> None:
 def autoencoder(bench: Bench) -> None:
     import pooled_peers
 
-    images, penalties = Images.of(photographs(bench, 5000, 32)), Penalties(0.003, 0.02, 5)
+    X = photographs(bench, 5000, 32)
     for samples, size, units in [(10_000, 6, 1200), (4000, 8, 300)]:
-        rng = np.random.default_rng(0)
-        clean = sample_patches(images, (size, size), samples, rng).reshape(samples, -1)
-        normalize(clean, 0.0025)
-        whiten(clean, 0.1)
-        noisy = clean * (rng.random(clean.shape) < 0.5)
-        make = functools.partial(Objective, noisy, clean, units, penalties, bench.threads)
-        start = make().start(rng)
-
-        @serial_blas()
-        def ours(make: Any = make, start: np.ndarray = start) -> float:
-            return minimise(make(), start, sf.CDSAE().tol, 400, lambda: None).fun
-
-        peer = functools.partial(
-            pooled_peers.train_autoencoder,
-            *(noisy, clean, make().unpack(start), penalties, ours(), bench.threads),
-        )
+        ours, peers = pooled_peers.autoencoder_sides(X, samples, size, units, bench.threads)
         bench.compare(
-            f"autoencoder {samples:,}×{clean.shape[1]}, {units:,} units",
+            f"autoencoder {samples:,}×{3 * size**2}, {units:,} units",
             ours,
-            {"torch oneDNN": functools.partial(peer, chunk=1024, onednn=True)},
+            peers(),
             check=functools.partial(assert_allclose, rtol=0.01),
             repeats=3,
         )

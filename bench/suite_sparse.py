@@ -13,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 import shallowfast as sf
 import sparse_peers
 from harness import Bench, in_fresh_process, load_images, median_seconds, per_class_split, timed
-from sparse_peers import unit
+from sparse_peers import same_objective, unit
 
 ALPHAS = (0.001, 0.01, 0.1)
 
@@ -25,26 +25,11 @@ def coding_problems(bench: Bench) -> Iterator[tuple[str, np.ndarray, np.ndarray]
         yield name, unit(X[test]), unit(X[train])
 
 
-def lasso_objective(Y: np.ndarray, D: np.ndarray, alpha: float, codes: Any) -> float:
-    codes = codes.astype(np.float64)
-    return float(((Y - codes @ D.astype(np.float64)) ** 2).sum() / 2 + alpha * abs(codes).sum())
-
-
-def same_objective(Y: np.ndarray, D: np.ndarray, alpha: float, ours: Any, theirs: Any) -> None:
-    values = [lasso_objective(Y, D, alpha, codes) for codes in (ours, theirs)]
-    np.testing.assert_allclose(*values, rtol=1e-5)
-
-
 def lasso_against_spams(bench: Bench) -> None:
-    """SPAMS runs in float64, as its float32 misses the minimum by up to 3% on these sets."""
     import spams
 
     def alone(Y: np.ndarray, D: np.ndarray, **options: Any) -> Any:
         return spams.lasso(Y.T, D=D.T, **options).T
-
-    def helped(Y: np.ndarray, D: np.ndarray, **options: Any) -> Any:
-        # The BLAS in its wheel does not know recent CPUs, so NumPy's makes the products.
-        return spams.lasso(Y.T, Q=(D @ D.T).T, q=(Y @ D.T).T, **options).T
 
     for (name, Y, D), alpha in itertools.product(coding_problems(bench), ALPHAS):
         Y = Y if alpha > 0.001 else Y[:: len(Y) // 200]  # or SPAMS would take a minute
@@ -54,7 +39,7 @@ def lasso_against_spams(bench: Bench) -> None:
             functools.partial(sf.ops.lasso, Y, D, alpha),
             functools.partial(sf.ops.lasso, *doubles, alpha),
             functools.partial(alone, *doubles, **options),
-            functools.partial(helped, *doubles, **options),
+            functools.partial(sparse_peers.spams_lasso, *doubles, alpha, bench.threads),
         ]
         first, *others = (side() for side in sides)
         for codes in others:
@@ -121,10 +106,7 @@ def soft_threshold(bench: Bench) -> None:
 def _low_rank(bench: Bench, name: str, count: int, *schedule: float, lam: float = 1.0) -> None:
     X = load_images(bench, name)[0]
     Y = unit(X[np.random.default_rng(0).permutation(len(X))[:count]])
-
-    def objective(Z: np.ndarray) -> float:
-        return np.linalg.norm(Z, "nuc") + lam * np.linalg.norm(Y - Z @ Y, axis=1).sum()
-
+    objective = functools.partial(sparse_peers.low_rank_objective, Y, lam)
     sf.ops.low_rank_representation(Y[:200])  # warms up
     peer_Y = Y.astype(np.float64) if schedule else Y  # float32 cannot reach 1e-8
     ours, (Z, _) = timed(lambda: sf.ops.low_rank_representation(Y, lam))
