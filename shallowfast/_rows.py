@@ -34,7 +34,7 @@ def as_rows(name: str, array: Any, dtype: type[np.floating]) -> Rows:
             f"{name} must be 2-D, with a row for each vector; its shape is {array.shape}."
         )
     if not sp.issparse(array):
-        return np.asarray(array, dtype=dtype, order=None if array.flags.forc else "C")
+        return np.require(array, dtype, "AE" if array.flags.forc else "ACE")
     # A new wrapper would forget that its entries are in order, and read them all again.
     is_ready = array.format == "csr" and array.dtype == dtype and array.has_canonical_format
     rows = sp.csr_array(array, dtype=dtype)

@@ -21,7 +21,7 @@ def _finite(name: str, values: ArrayLike) -> np.ndarray:
     array = np.asarray(values)
     if array.dtype.kind not in "biuf" or array.size == 0 or not float(np.abs(array).max()) < 1e30:
         raise ValueError(f"{name} must be finite real numbers, and not empty.")
-    return array.astype(np.float32, copy=False)
+    return np.require(array, np.float32, "A")
 
 
 def check_stages(filters: Sequence[ArrayLike], channels: int) -> list[np.ndarray]:

@@ -41,7 +41,7 @@ def soft_threshold(
         float32 if that holds the type of ``x`` exactly, else float64.
     """
     values, threshold = real_array("x", x), check_number("threshold", threshold)
-    values = np.asarray(values, dtype=working_dtype(values), order="C")
+    values = np.require(values, working_dtype(values), "AC")
     pattern = None if weights is None else _repeating_pattern(weights, values)
     if out is None:
         out = np.empty_like(values)
@@ -72,14 +72,14 @@ def _repeating_pattern(weights: ArrayLike, x: np.ndarray) -> np.ndarray:
                 break
             array = array[0]
     with np.errstate(over="ignore"):  # the kernel refuses infinity
-        return np.asarray(array, dtype=x.dtype, order="C")
+        return np.require(array, x.dtype, "AC")
 
 
 def _check_out(out: np.ndarray, x: np.ndarray) -> None:
     matches = isinstance(out, np.ndarray) and (out.shape, out.dtype) == (x.shape, x.dtype)
-    if not (matches and out.flags.c_contiguous and out.flags.writeable):
+    if not (matches and out.flags.carray):
         raise ValueError(
-            f"out must be a writable, C-contiguous {x.dtype} array of shape {x.shape}."
+            f"out must be a writable, aligned, C-contiguous {x.dtype} array of shape {x.shape}."
         )
 
 
