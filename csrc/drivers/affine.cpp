@@ -14,8 +14,8 @@ Affine::Affine(const float* weights, const float* biases, Index outputs, Index i
   for (Index k = 0; k < outputs; ++k) {
     const float* row = weights + k * inputs;
     const float mean = centred ? std::reduce(row, row + inputs) / inputs : 0;
-    float* column = &panels_[k / width * width * inputs + k % width];
-    for (Index i = 0; i < inputs; ++i) column[i * width] = row[i] - mean;
+    const Index column = k / width * width * inputs + k % width;
+    for (Index i = 0; i < inputs; ++i) panels_[column + i * width] = row[i] - mean;
   }
   std::copy_n(biases, outputs, biases_.data());
 }
