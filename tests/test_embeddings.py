@@ -205,9 +205,10 @@ def test_bad_parameters_are_named(bad):
         sf.FuzzySparseGraphEmbedding(**bad).fit(X, y)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="os.kill would end the process")
 def test_ctrl_c_ends_the_solvers():
     code = """if True:
-        import signal, threading, numpy as np
+        import os, signal, threading, numpy as np
         from shallowfast import LPP, ops
         rng = np.random.default_rng(0)
         tall, square = rng.normal(size=(300000, 16)), rng.normal(size=(1000, 1000))
@@ -216,7 +217,7 @@ def test_ctrl_c_ends_the_solvers():
                 lambda: LPP(n_jobs=n_jobs).fit(tall),
                 lambda: ops.lasso(square, square[::-1] + square, 1e-6, n_jobs=n_jobs),
             ):
-                threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
+                threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
                 try:
                     call()
                 except KeyboardInterrupt:
