@@ -48,7 +48,7 @@ pybind11_add_module(_core NO_EXTRAS ${portable_sources})
 target_link_libraries(_core PRIVATE Threads::Threads xsimd Eigen3::Eigen)
 target_compile_definitions(_core PRIVATE EIGEN_MPL2_ONLY)
 
-# Compiles every kernel source once more, for one instruction set.
+# Compiles `kernel_sources` once more, for one instruction set.
 function(add_instruction_set name)
   add_library(kernels_${name} OBJECT ${kernel_sources})
   target_compile_definitions(kernels_${name} PRIVATE SF_ISA=${name})
@@ -70,16 +70,23 @@ add_instruction_set(baseline)
 if(SF_TARGETS_X86_64)
   target_compile_definitions(_core PRIVATE SF_HAS_AVX)
   if(MSVC)
-    add_instruction_set(avx2 /arch:AVX2)
-    add_instruction_set(avx512 /arch:AVX512)
+    set(avx2_flags /arch:AVX2)
+    set(avx512_flags /arch:AVX512)
+    set(vnni_flags /D__AVX512VNNI__)
   else()
     set(avx2_flags -mavx2 -mfma -mbmi -mbmi2 -mpopcnt)
-    add_instruction_set(avx2 ${avx2_flags})
-    add_instruction_set(avx512 ${avx2_flags} -mavx512f -mavx512cd -mavx512dq -mavx512bw -mavx512vl
-                        -mprefer-vector-width=512
-                        # GCC 12 takes its own intrinsics' undefined vectors for mistakes.
-                        "$<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized;-Wno-uninitialized>")
+    set(avx512_flags ${avx2_flags} -mavx512f -mavx512cd -mavx512dq -mavx512bw -mavx512vl
+                     -mprefer-vector-width=512)
+    set(vnni_flags -mavx512vnni)
   endif()
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+    # GCC 12 takes its own intrinsics' undefined vectors for mistakes.
+    list(APPEND avx512_flags -Wno-maybe-uninitialized -Wno-uninitialized)
+  endif()
+  add_instruction_set(avx2 ${avx2_flags})
+  add_instruction_set(avx512 ${avx512_flags})
+  set(kernel_sources csrc/kernels/words.cpp)
+  add_instruction_set(avx512_vnni ${avx512_flags} ${vnni_flags})
 endif()
 
 install(TARGETS _core DESTINATION shallowfast)

@@ -47,6 +47,10 @@ def check_choice(name: str, value: T, choices: Collection[Any]) -> T:
     return value
 
 
+def is_int8(precision: Any) -> bool:
+    return check_choice("precision", precision, ("float32", "int8")) == "int8"
+
+
 def check_pair(name: str, value: Any) -> tuple[int, int]:
     """Return ``(rows, columns)`` from one positive integer or two."""
     pair = tuple(value) if is_sequence(value) else (value, value)

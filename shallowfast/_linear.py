@@ -15,7 +15,7 @@ class WeightModel:
 
     def __init__(self, weights: np.ndarray) -> None:
         self.weights = weights
-        self._folded: tuple[Any, np.ndarray] | None = None
+        self._folded: tuple[Any, np.ndarray, Any] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return WeightModel, (self.weights,)
@@ -27,9 +27,11 @@ class WeightModel:
         ):
             return matrix.score(np.arange(matrix.n_rows), self.weights)
         folded = self._folded
-        if folded is None or folded[0] is not matrix.plan:
-            folded = self._folded = matrix.plan, matrix.fold(self.weights)
-        return matrix.score_folded(folded[1])
+        key = matrix.plan, matrix.is_coarse
+        if folded is None or folded[0] != key:
+            tables = matrix.fold(self.weights)
+            folded = self._folded = key, *(_as_bytes(tables) if matrix.is_coarse else (tables, 1))
+        return matrix.score_folded(folded[1]) * folded[2]
 
     def coefficients(self, classes: int) -> np.ndarray:
         return self.weights.transpose(0, 2, 1).reshape(-1, self.weights.shape[1])[:classes]
@@ -60,3 +62,12 @@ class GramModel:
         weights = aligned_zeros((1, self.sample.n_columns, duals.shape[1]))
         self.sample.add(np.arange(self.sample.n_rows), duals, weights)
         return weights[0, :, 0]
+
+
+def _as_bytes(tables: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the tables in multiples of one step a class, and the steps. They are used up."""
+    steps = np.maximum(np.maximum(tables.max(axis=1), -tables.min(axis=1)) / 127, 1e-37)
+    tables /= steps[:, None]
+    return np.rint(
+        tables, out=aligned_zeros(tables.shape, np.int8), casting="unsafe"
+    ), steps.ravel()

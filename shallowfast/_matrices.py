@@ -33,11 +33,11 @@ def fill_panels(values: np.ndarray, fill: float = 0) -> np.ndarray:
     return padded
 
 
-def aligned_zeros(shape: tuple[int, ...]) -> np.ndarray:
-    """Return float32 zeros that start on a cache line."""
+def aligned_zeros(shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:
+    """Return zeros that start on a cache line."""
     size = math.prod(shape)
-    buffer = np.zeros(size + 16, np.float32)
-    start = -buffer.ctypes.data % 64 // 4
+    buffer = np.zeros(size + 64, dtype)
+    start = -buffer.ctypes.data % 64 // buffer.itemsize
     return buffer[start : start + size].reshape(shape)
 
 
@@ -155,13 +155,15 @@ class ByteMatrix(CompiledMatrix):
 
 
 class CodeMatrix(CompiledMatrix):
-    """The block histograms of codes."""
+    """The block histograms of codes. If ``is_coarse``, their tables may be rounded to bytes."""
 
-    def __init__(self, codes: np.ndarray, blocks: Blocks, bits: int, threads: int) -> None:
-        self.codes, self.blocks, self.bits = codes, blocks, bits
+    def __init__(
+        self, codes: np.ndarray, blocks: Blocks, bits: int, threads: int, is_coarse: bool = False
+    ) -> None:
+        self.codes, self.blocks, self.bits, self.is_coarse = codes, blocks, bits, is_coarse
         self.layout = blocks.layout(codes.shape[2], codes.shape[3], bits)
         self.plan = blocks.cell_plan(codes.shape[2], codes.shape[3], bits)
-        super().__init__(_core.CodeFeatures(self.plan, codes, False), codes.nbytes, threads)
+        super().__init__(_core.CodeFeatures(self.plan, codes, 0), codes.nbytes, threads)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return CodeMatrix, (self.codes, self.blocks, self.bits, self.threads)
@@ -187,7 +189,7 @@ class CodeMatrix(CompiledMatrix):
 
     def score_folded(self, tables: np.ndarray) -> np.ndarray:
         """Return the scores of all rows under the weights that ``tables`` were folded from."""
-        cells = _core.CodeFeatures(self.plan, self.codes, True)
+        cells = _core.CodeFeatures(self.plan, self.codes, tables.itemsize)
         return cells.score(np.arange(self.n_rows), tables, self.threads)
 
 

@@ -12,6 +12,7 @@ from sklearn.utils.validation import validate_data
 from shallowfast._dask import blockwise, is_dask
 from shallowfast._images import Images, check_images
 from shallowfast._matrices import Matrix, StoredMatrix
+from shallowfast._parameters import DefaultsForNewParameters
 from shallowfast._runtime import serial_blas, thread_count
 
 
@@ -44,7 +45,7 @@ def read_images(estimator: Any, X: Any, reset: bool) -> Images:
     return images
 
 
-class ImageNetwork(TransformerMixin, BaseEstimator, ABC):
+class ImageNetwork(DefaultsForNewParameters, TransformerMixin, BaseEstimator, ABC):
     """A transformer of images. Subclasses write `_fit` and `_transform`."""
 
     image_shape: tuple[int, ...] | None

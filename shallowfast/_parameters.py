@@ -1,4 +1,4 @@
-"""Lets an estimator add parameters to those of its base class without spelling them all again."""
+"""Adding parameters to an estimator: beyond those of its base class, and in a later release."""
 
 import inspect
 from collections.abc import Callable
@@ -31,3 +31,10 @@ def parameters(like: type | None = None, /, **defaults: Any) -> Callable[[T], T]
         return cls
 
     return decorate
+
+
+class DefaultsForNewParameters:
+    """As in a model file, a parameter that is newer than a pickle takes its default."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(vars(type(self)()) | state)  # type: ignore[misc]

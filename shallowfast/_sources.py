@@ -17,8 +17,9 @@ from shallowfast._network import ImageNetwork
 from shallowfast._progress import progress
 from shallowfast._runtime import thread_count, with_jobs
 
-# Enough images a batch that reading the weights costs little beside them.
-_BATCH_BYTES = 2**25
+# Enough images a batch that reading the weights costs little beside them, and few enough that the
+# allocator hands the same memory out again.
+_BATCH_BYTES = 30 * 2**20
 _FIRST_BATCH_ROWS = 16
 _PROBED_ROWS = 4
 

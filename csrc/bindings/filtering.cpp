@@ -2,6 +2,8 @@
 
 #include "bindings/arrays.hpp"
 #include "drivers/moments.hpp"
+#include "drivers/strip_runner.hpp"
+#include "drivers/word_runner.hpp"
 
 namespace sf {
 namespace {
@@ -41,10 +43,14 @@ Output<float> correlate_images(const py::array& array, const Filters& filters, b
   return maps;
 }
 
-void encode_images(const py::array& array, const Filters& filters, bool separable,
+void encode_images(const py::array& array, const Filters& filters, bool separable, bool as_bytes,
                    const py::array& out, int threads) {
   const ImageBatch images = image_batch(array);
-  const Network network = make_network(filters, images, separable);
+  Network network = make_network(filters, images, separable);
+  for (Stage& stage : network) {
+    if (as_bytes) use_words(stage);
+    if (stage.method == Stage::kTaps) use_strips_if_faster(stage, images.height(), images.width());
+  }
   const CodeArray codes = code_array(out);
   require(out.writeable() && !network.empty() && network.back().filters <= 8 * codes.item_size() &&
               codes.count == images.count && codes.maps == map_count(network, network.size() - 1) &&

@@ -32,8 +32,10 @@ void require_matrix(const py::array& array, Index rows, Index columns) {
 }
 
 Output<double> score(const Features& features, const Input<std::int64_t>& indices,
-                     const Input<float>& weights, int threads) {
+                     const py::object& given, int threads) {
   const Rows rows = rows_of(indices, features.samples);
+  const py::array weights = features.weight_size == 1 ? py::array(Input<std::int8_t>(given))
+                                                      : py::array(Input<float>(given));
   const Panels panels = panels_of(weights, features.columns());
   Output<double> scores({Index(rows.size()), panels.classes()});
   double* data = scores.mutable_data();
@@ -193,9 +195,12 @@ void bind_linear(py::module_& module) {
           "table_rows", [](const CellPlan& self) { return self.cells.size() * self.layout.bins; })
       .def("fold", fold, arg("weights"), arg("maps"), arg("tables").noconvert(), arg("threads"));
   py::class_<CodeFeatures, Features>(module, "CodeFeatures")
-      .def(py::init([](const CellPlan& plan, const py::array& codes, bool folded) {
-             require(plan.folds() || !folded, "this layout does not fold");
-             return std::make_unique<CodeFeatures>(plan, code_array(codes, plan.layout), folded);
+      .def(py::init([](const CellPlan& plan, const py::array& codes, Index table_item_size) {
+             require(table_item_size == 0 ||
+                         (plan.folds() && (table_item_size == 1 || table_item_size == 4)),
+                     "this layout has no such tables");
+             return std::make_unique<CodeFeatures>(plan, code_array(codes, plan.layout),
+                                                   table_item_size);
            }),
            py::keep_alive<1, 2>(), py::keep_alive<1, 3>());
   module.def("solve_box", solve_box);

@@ -11,6 +11,8 @@ void bind_runtime(py::module_& module) {
   module.def("supported_isas", supported_isas);
   module.def("active_isa", active_isa_name);
   module.def("set_isa", set_isa);
+  module.def("shared_seconds", shared_seconds);
+  module.def("allow_vnni", allow_vnni);
   module.def("multiply_add", [](Index rounds, int threads) {
     return with_team(threads, [&](const Team& team) {
       std::vector<double> done(threads);

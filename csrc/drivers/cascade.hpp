@@ -5,8 +5,7 @@
 #include <functional>
 #include <vector>
 
-#include "drivers/images.hpp"
-#include "drivers/stage.hpp"
+#include "drivers/canvas.hpp"
 
 namespace sf {
 
@@ -29,47 +28,34 @@ class Cascade {
   // One code a pixel for each map that enters the last stage.
   void codes(Index image, Rect tile, const CodeSink& sink);
 
-  Index plane_stride() const { return plane_stride_; }
+  Index plane_stride() const { return canvas_->plane_stride; }
 
  private:
-  struct Cover {
-    std::vector<std::int32_t> starts;
-    Positions positions() const { return {starts.data(), Index(starts.size()) - kSparePositions}; }
-  };
-  struct StagePlan {
-    Index steps, row_factors, outputs;  // where its planes start in the scratch memory
-    Index corner;                       // from a pixel to the first one that its taps read
-    std::vector<Index> tap_offsets, column_offsets;
-    Cover output_cover, row_factor_cover;
+  struct Step {
+    std::shared_ptr<StageRunner> runner;
+    Buffer<float> outputs;  // the maps of one pass
   };
 
   void load(Index image, Rect tile);
   void plan(const std::vector<Rect>& regions);
-  Cover cover(Rect region) const;
-  void subtract(Index to, Index from, Index difference);
-  void take_steps(std::size_t depth, Index input);
-  void run_stage(std::size_t depth, Index map, Index input);
-  TapPass taps(const FilterGroup& group, const std::vector<Index>& offsets) const;
-  Index at(Index y, Index x) const { return origin_ + y * pitch_ + x; }
+  void run_stage(std::size_t depth, Index map, const float* input);
   template <class T>
   Window<const T> tile_of(const T* plane) const {
     const Rect& tile = regions_.back();
-    return {plane + at(tile.y, tile.x), tile.height, tile.width, pitch_};
+    return {plane + canvas_->at(tile.y, tile.x), tile.height, tile.width, canvas_->pitch};
   }
 
   const Network& network_;
   const ImageBatch& images_;
-  const ConvolutionKernels& kernels_;
   const MapSink* map_sink_ = nullptr;
   const CodeSink* code_sink_ = nullptr;
 
-  // What each stage reads, then the tile, all relative to the first region. Planes are zero
-  // outside that region, and the gap after a row pads both it and the next.
+  // What each stage reads, then the tile, all relative to the first region, which is the canvas.
   std::vector<Rect> regions_, next_regions_;
-  Index pitch_ = 0, origin_ = 0, plane_stride_ = 0, steps_begin_ = 0, steps_count_ = 0;
-  std::vector<StagePlan> plans_;
-  Buffer<float> planes_;
-  Buffer<std::uint32_t> mask_, codes_;
+  std::shared_ptr<const Canvas> canvas_;
+  std::vector<Step> steps_;
+  Buffer<float> pixels_;
+  Buffer<std::uint32_t> codes_;
 };
 
 }  // namespace sf

@@ -110,9 +110,10 @@ class LookupReader : public RebuildingReader {
     for (std::size_t i = 0; i < rows.size(); ++i) maps_[i] = codes_of(i);
   }
 
-  void score(const float* weights, float* scores) override {
+  void score(const void* weights, float* scores) override {
     const CellPlan& plan = features_.plan;
-    const auto look_up = panels_.kernels().score_codes[features_.codes.wide];
+    const auto look_up =
+        panels_.kernels().score_codes[features_.weight_size == 1][features_.codes.wide];
     const std::vector<CellPlan::Run>& runs = plan.runs[band_];
     if (features_.folded && maps_.size() < kFewSamples) {
       Lookups all = lookups(runs.front());
@@ -120,13 +121,16 @@ class LookupReader : public RebuildingReader {
       return look_up(all, weights, scores);
     }
     for (const CellPlan::Run& run : runs) {
-      const Lookups some = lookups(run);
+      Lookups some = lookups(run);
       if (features_.folded) {
-        look_up(some, weights + some.first_bin * panels_.width, scores);
+        const Index row_bytes = panels_.width * features_.weight_size;
+        some.table_bytes = run.cells * plan.layout.bins * row_bytes;
+        look_up(some, static_cast<const char*>(weights) + some.first_bin * row_bytes, scores);
         continue;
       }
       tables_.resize(std::max<std::size_t>(tables_.size(), run.cells * table_size()));
-      fold_cells(plan, run.first_cell, run.cells, panels_, weights, tables_.data());
+      fold_cells(plan, run.first_cell, run.cells, panels_, static_cast<const float*>(weights),
+                 tables_.data());
       look_up(some, tables_.data(), scores);
     }
   }
@@ -201,8 +205,9 @@ CellPlan::CellPlan(const Layout& layout) : layout(layout) {
   }
 }
 
-CodeFeatures::CodeFeatures(const CellPlan& plan, const CodeArray& codes, bool folded)
-    : plan(plan), codes(codes), folded(folded) {
+CodeFeatures::CodeFeatures(const CellPlan& plan, const CodeArray& codes, Index table_item_size)
+    : plan(plan), codes(codes), folded(table_item_size > 0) {
+  if (folded) weight_size = table_item_size;
   const Layout& layout = plan.layout;
   samples = codes.count;
   for (Index map = 0; map < codes.maps; ++map) {

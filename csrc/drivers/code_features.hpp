@@ -37,8 +37,9 @@ class CellPlan {
 
 class CodeFeatures : public Features {
  public:
-  // If `folded`, the columns are those of the cells' tables, as `fold_weights` makes them.
-  CodeFeatures(const CellPlan& plan, const CodeArray& codes, bool folded);
+  // With a `table_item_size`, the columns are those of the cells' tables, as `fold_weights` makes
+  // them: 4 for floats, or 1 if they were then rounded to int8.
+  CodeFeatures(const CellPlan& plan, const CodeArray& codes, Index table_item_size);
   std::unique_ptr<SlabReader> reader() const override;
 
   const CellPlan& plan;

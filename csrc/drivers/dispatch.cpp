@@ -9,6 +9,7 @@ namespace sf {
 namespace {
 
 std::atomic<Isa> active{Isa(supported_isas().size() - 1)};
+std::atomic<bool> vnni_allowed{true};
 
 }  // namespace
 
@@ -26,6 +27,10 @@ std::vector<std::string> supported_isas() {
 Isa active_isa() { return active.load(std::memory_order_relaxed); }
 
 std::string active_isa_name() { return supported_isas()[int(active_isa())]; }
+
+bool uses_vnni() { return vnni_allowed && xsimd::available_architectures().avx512vnni_bw; }
+
+void allow_vnni(bool allowed) { vnni_allowed = allowed; }
 
 void set_isa(const std::string& name) {
   const auto names = supported_isas();

@@ -13,6 +13,9 @@ std::vector<std::string> supported_isas();
 std::string active_isa_name();
 Isa active_isa();
 void set_isa(const std::string& name);
+// Whether AVX-512 comes with its instruction for products of bytes. Tests can do without it.
+bool uses_vnni();
+void allow_vnni(bool allowed);
 
 template <class Table>
 const Table& kernels() {

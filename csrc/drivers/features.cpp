@@ -13,7 +13,7 @@ constexpr double kMostCyclesATask = 2e8;
 }  // namespace
 
 void score_rows(const Team& team, const Features& features, Rows rows, Panels panels,
-                const float* weights, double* scores) {
+                const void* weights, double* scores) {
   const Index count = rows.size(), slabs = features.slabs(), width = panels.width;
   std::fill_n(scores, count * panels.classes(), 0.0);
   if (count == 0) return;
@@ -37,7 +37,8 @@ void score_rows(const Team& team, const Features& features, Rows rows, Panels pa
           float* sums = &partials[(slab * some.count + panel) * panel_size + begin * width];
           std::fill_n(sums, size * width, 0.0f);
           const Index column = (first + panel) * features.columns() + features.slab_edges[slab];
-          reader->score(weights + column * width, sums);
+          reader->score(static_cast<const char*>(weights) + column * width * features.weight_size,
+                        sums);
         }
       };
     });

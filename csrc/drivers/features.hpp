@@ -29,7 +29,7 @@ class SlabReader {
  public:
   virtual ~SlabReader() = default;
   virtual void open(Index slab, Rows rows, Panels panels) = 0;
-  virtual void score(const float* weights, float* scores) = 0;
+  virtual void score(const void* weights, float* scores) = 0;
   virtual void add(const float* coefficients, float* weights) = 0;
   virtual double squared_norm(Index row) = 0;
 };
@@ -44,12 +44,13 @@ class Features {
 
   Index samples = 0;
   std::vector<Index> slab_edges{0};
-  double cycles_a_row = 0;  // roughly, for one panel
+  Index weight_size = sizeof(float);  // or 1, for tables of int8
+  double cycles_a_row = 0;            // roughly, for one panel
 };
 
 // Weights are [panel][column][class]; scores and coefficients are [row][panel][class].
 void score_rows(const Team& team, const Features& features, Rows rows, Panels panels,
-                const float* weights, double* scores);
+                const void* weights, double* scores);
 
 // Adds X' C to the weights, and writes the squared norm of that change for each class.
 void add_rows(const Team& team, const Features& features, Rows rows, Panels panels,

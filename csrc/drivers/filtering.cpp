@@ -7,15 +7,18 @@ namespace {
 constexpr double kCyclesATask = 1e5;
 constexpr Index kSmallestTile = 1024;
 
-// Calls `visit(cascade, image, tile)` for every tile. A pixel's result does not depend on its tile,
-// so tiles shrink until each thread has several.
+// Calls `visit(cascade, image, tile)` for every tile. Tap by tap, a pixel's result does not depend
+// on its tile, so tiles then shrink until each thread has several.
 template <class Visit>
 void for_each_tile(const Team& team, const Network& network, const ImageBatch& images,
                    Visit visit) {
   const double pixels = double(images.count) * images.height() * images.width();
   const double cycles = pixels * cycles_a_pixel(network);
   const int threads = team.threads_for(cycles);
-  const double share = threads > 1 ? pixels / (4 * threads) : Tiling::kArea;
+  const bool shrinks = threads > 1 && std::ranges::all_of(network, [](const Stage& stage) {
+                         return stage.method == Stage::kTaps;
+                       });
+  const double share = shrinks ? pixels / (4 * threads) : Tiling::kArea;
   const Tiling tiles(images.height(), images.width(),
                      Index(std::clamp<double>(share, kSmallestTile, Tiling::kArea)));
   const Index items = images.count * tiles.count();

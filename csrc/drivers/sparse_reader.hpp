@@ -11,7 +11,8 @@ class SparseReader : public SlabReader {
     slab_ = slab, rows_ = rows, panels_ = panels;
   }
 
-  void score(const float* weights, float* scores) override {
+  void score(const void* untyped, float* scores) override {
+    const auto* weights = static_cast<const float*>(untyped);
     for (Index i = 0; i < Index(rows_.size()); ++i) {
       panels_.kernels().score_sparse(row(i), weights, scores + i * panels_.width);
     }

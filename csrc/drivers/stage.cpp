@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <map>
 #include <stdexcept>
 
 #include "drivers/buffer.hpp"
@@ -123,7 +124,7 @@ float* add_filter(FilterGroup& group, Index slot, Index taps) {
 Pass make_pass(const FilterBanks& shape, const float* filters, Index count, bool separable) {
   const Index channels = shape.channels, height = shape.height, width = shape.width;
   const Index size = channels * height * width;
-  Pass pass{count, {}, {}};
+  Pass pass{count, {}, {}, {}};
   if (!separable) {
     for (Index f = 0; f < count; ++f) {
       sum_by_parts(filters + f * size, channels, height, width, add_filter(pass.first, f, size));
@@ -195,7 +196,24 @@ Stage::Stage(const FilterBanks& source, bool separable)
 }
 
 double Stage::multiply_adds_a_pixel() const {
+  if (method != kTaps)
+    return filters * (method == kStrips ? 2.0 * groups.size() + 7 : groups.size());
   return double(filters) * (taps.size() + (separable ? height : 0));
+}
+
+bool Stage::weighs_only_steps() const {
+  return !separable && !steps_between_channels && taps[0].source != Tap::kPixel;
+}
+
+std::vector<Index> Stage::group_taps(const std::function<Tap(const Tap&)>& group_of) {
+  std::map<Tap, Index> known;
+  std::vector<Index> places;
+  for (const Tap& tap : taps) {
+    const auto [entry, is_new] = known.emplace(group_of(tap), groups.size());
+    if (is_new) groups.push_back(entry->first);
+    places.push_back(entry->second);
+  }
+  return places;
 }
 
 }  // namespace sf

@@ -5,6 +5,8 @@
 // patch is then exactly zero on every CPU.
 #pragma once
 
+#include <compare>
+#include <functional>
 #include <vector>
 
 #include "kernels/convolution.hpp"
@@ -27,6 +29,8 @@ struct Tap {
   };
   Source source;
   Index channel, row, column;
+
+  auto operator<=>(const Tap&) const = default;
 };
 
 // Filters that read the same taps.
@@ -46,9 +50,13 @@ struct Pass {
   Index filters;
   FilterGroup first;
   std::vector<ColumnGroup> columns;  // one for each row factor
+  std::vector<std::int32_t> words;   // the weights as bytes, for that method
 };
 
 struct Stage {
+  // Each has a runner. The last two take several taps as one, and have their own weights.
+  enum Method { kTaps, kStrips, kWords };
+
   // Throws if `separable` and a filter is not a column times one row a channel.
   Stage(const FilterBanks& source, bool separable);
 
@@ -57,11 +65,17 @@ struct Stage {
   Index left() const { return (width - 1) / 2; }
   const Pass* passes_for(Index map) const { return &passes[banks == 1 ? 0 : map * passes_a_bank]; }
   double multiply_adds_a_pixel() const;
+  // Whether the filters are dense, and sum to zero in each channel.
+  bool weighs_only_steps() const;
+  // Fills `groups` with the distinct results of `group_of`, and returns each tap's place there.
+  std::vector<Index> group_taps(const std::function<Tap(const Tap&)>& group_of);
 
   Index banks, filters, channels, height, width, passes_a_bank;
   bool separable, steps_between_channels = false;
   std::vector<Tap> taps;  // a kPixel tap, if any, is the first
   std::vector<Pass> passes;
+  Method method = kTaps;
+  std::vector<Tap> groups;
 };
 
 }  // namespace sf

@@ -28,7 +28,8 @@ class DenseReader : public SlabReader {
     rows_ = {starts_.data(), Index(rows.size()), features_.slab_edges[slab + 1] - first};
     kernels_ = &panels.kernels();
   }
-  void score(const float* weights, float* scores) override {
+  void score(const void* untyped, float* scores) override {
+    const auto* weights = static_cast<const float*>(untyped);
     kernels_->score_dense(rows_, weights, scores);
   }
   void add(const float* coefficients, float* weights) override {
@@ -58,7 +59,8 @@ class ByteReader : public SlabReader {
     first_ = features_.slab_edges[slab], columns_ = features_.slab_edges[slab + 1] - first_;
     rows_ = rows, panels_ = panels;
   }
-  void score(const float* weights, float* scores) override {
+  void score(const void* untyped, float* scores) override {
+    const auto* weights = static_cast<const float*>(untyped);
     for (Index i = 0; i < Index(rows_.size()); i += kGroup) {
       panels_.kernels().score_dense(widen(i, kGroup), weights, scores + i * panels_.width);
     }

@@ -9,6 +9,10 @@
 
 namespace sf {
 
+// The time that this thread has spent in runs which more threads could have shared. The rest of a
+// call is its serial part.
+double shared_seconds();
+
 class Team {
  public:
   using Worker = std::function<void(Index task)>;

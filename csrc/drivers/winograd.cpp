@@ -1,48 +1,26 @@
 #include "drivers/winograd.hpp"
 
-#include <array>
-
-#include "kernels/winograd.hpp"
-
 namespace sf {
 namespace {
 
 // The products of this many positions and one panel of filters stay in the first cache.
 constexpr Index kPositionsAPass = 12;
 
-using Square = std::array<float, kPoints * kPoints>;
+}  // namespace
 
-// Each point's row holds the coefficients of the polynomial whose roots are the other points.
-constexpr Square kPixelTransform = [] {
-  Square transform{};
-  for (Index point = 0; point < kPoints; ++point) {
-    float* row = &transform[point * kPoints];
-    row[0] = 1;
-    for (Index root = 0; root < kPoints - 1; ++root) {
-      if (root == point) continue;
-      for (Index i = kPoints - 1; i >= 0; --i)
-        row[i] = (i ? row[i - 1] : 0) - float(kFinitePoints[root]) * row[i];
-    }
-  }
-  return transform;
-}();
-
-// Each point's row holds its powers, over that polynomial's value there.
-Square filter_transform(Index taps) {
-  Square transform{};
+PointMatrix filter_transform(Index taps) {
+  PointMatrix transform{};
   for (Index point = 0; point < kPoints - 1; ++point) {
     double entry = 1;
     for (Index root = 0; root < kPoints - 1; ++root) {
       if (root != point) entry /= kFinitePoints[point] - kFinitePoints[root];
     }
     for (Index i = 0; i < taps; ++i, entry *= kFinitePoints[point])
-      transform[point * kPoints + i] = float(entry);
+      transform.of[point][i] = float(entry);
   }
-  transform[(kPoints - 1) * kPoints + taps - 1] = 1;
+  transform.of[kPoints - 1][taps - 1] = 1;
   return transform;
 }
-
-}  // namespace
 
 std::optional<Winograd> Winograd::plan(const Affine& filters, Rect patch, Index height) {
   // In multiply-adds a filter. Finishing a strip and transforming its pixels cost about so many.
@@ -69,13 +47,13 @@ Winograd::Winograd(const Affine& filters, Rect patch, Index taps)
       matrices_(&filters.matrices()),
       biases_(filters.biases()),
       panels_(round_up(filters_, matrices_->panel_width) * kPoints * depth_) {
-  const Square transform = filter_transform(taps);
+  const PointMatrix transform = filter_transform(taps);
   const Index width = matrices_->panel_width, row_size = patch.width * width;
   for (Index first = 0; first < filters_; first += width) {
     for (Index part = 0; part < channels_ * bands_; ++part) {
       const Index channel = part / bands_, top = part % bands_ * taps;
       matrices_->multiply(
-          {kPoints, std::min(taps, patch.height - top), row_size, transform.data(), kPoints,
+          {kPoints, std::min(taps, patch.height - top), row_size, &transform.of[0][0], kPoints,
            filters.panel(first) + (channel * patch.height + top) * row_size, row_size, width,
            nullptr, 0, &panels_[first * kPoints * depth_ + part * row_size], depth_ * width});
     }
@@ -94,7 +72,7 @@ void Winograd::apply(Window<const float> planes, Index plane_stride, Index width
     scratch.runs[part] = part * row_pitch;
     const float* band =
         planes.data + part / bands_ * plane_stride + part % bands_ * taps_ * planes.pitch;
-    matrices_->multiply({kPoints, kPoints, planes.width, kPixelTransform.data(), kPoints, band,
+    matrices_->multiply({kPoints, kPoints, planes.width, &kPixelTransform.of[0][0], kPoints, band,
                          planes.pitch, panel, nullptr, 0, &scratch.transformed[part * row_pitch],
                          parts * row_pitch});
   }

@@ -8,8 +8,12 @@
 #include "drivers/affine.hpp"
 #include "drivers/images.hpp"
 #include "drivers/scratch.hpp"
+#include "kernels/winograd.hpp"
 
 namespace sf {
+
+// Each point's row holds its powers, over the value there of its row of kPixelTransform.
+PointMatrix filter_transform(Index taps);
 
 class Winograd {
  public:

@@ -18,10 +18,11 @@ struct Positions {
 };
 
 // Filters that all read the same taps.
-struct TapPass {
-  const float* planes;
+template <class T>
+struct Taps {
+  const T* planes;
   const Index* offsets;  // one a tap
-  const float* weights;  // [tap][kPassWidth]
+  const T* weights;      // [tap][kPassWidth]
   const int* slots;      // where each filter's response goes
   Index taps, filters;
 };
@@ -45,8 +46,8 @@ struct ConvolutionKernels {
   // Both round the count up to whole vectors.
   void (*subtract)(const float* a, const float* b, float* difference, Index count);
   void (*take_steps)(const float* plane, Index pitch, float* right, float* down, Index count);
-  void (*taps_to_maps)(TapPass pass, Positions positions, MapOutput output);
-  void (*taps_to_bits)(TapPass pass, Positions positions, BitOutput output);
+  void (*taps_to_maps)(Taps<float> pass, Positions positions, MapOutput output);
+  void (*taps_to_bits)(Taps<float> pass, Positions positions, BitOutput output);
 };
 SF_DECLARE_KERNELS(ConvolutionKernels);
 

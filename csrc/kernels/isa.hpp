@@ -12,7 +12,8 @@ namespace sf {
 
 using Index = std::ptrdiff_t;
 
-enum class Isa { baseline, avx2, avx512 };
+// The last only adds an instruction for bytes, so only their kernels are compiled for it.
+enum class Isa { baseline, avx2, avx512, avx512_vnni };
 
 // Floats in the widest vector of any instruction set. Drivers align and pad buffers to it.
 constexpr Index kMaxLanes = 16;

@@ -6,11 +6,11 @@ namespace sf {
 namespace {
 
 // One value for each class of a panel, in as many vectors as that takes.
-template <Index kWidth>
+template <Index kWidth, class T = float>
 struct Panel {
   static constexpr Index kPartLanes = lesser(kWidth, kLanes);
   static constexpr int kParts = kWidth / kPartLanes;
-  using Part = simd::make_sized_batch_t<float, kPartLanes>;
+  using Part = simd::make_sized_batch_t<T, kPartLanes>;
 
   template <class Make>
   static SF_INLINE Panel from(Make make) {
@@ -20,14 +20,24 @@ struct Panel {
     return result;
   }
   static SF_INLINE Panel zero() {
-    return from([](int) { return Part(0.0f); });
+    return from([](int) { return Part(T(0)); });
   }
-  static SF_INLINE Panel at(const float* values) {
-    return from([&](int i) { return Part::load_unaligned(values + i * kPartLanes); });
+  template <class From>
+  static SF_INLINE Panel at(const From* values) {
+    return from([&](int i) {
+      if constexpr (std::is_same_v<From, T>) {
+        return Part::load_unaligned(values + i * kPartLanes);
+      } else {
+        T converted[kPartLanes];
+        convert<kPartLanes>(values + i * kPartLanes, converted);
+        return Part::load_unaligned(converted);
+      }
+    });
   }
   SF_INLINE void write(float* values) const {
     SF_UNROLL
-    for (int i = 0; i < kParts; ++i) parts[i].store_unaligned(values + i * kPartLanes);
+    for (int i = 0; i < kParts; ++i)
+      simd::batch_cast<float>(parts[i]).store_unaligned(values + i * kPartLanes);
   }
   SF_INLINE Panel operator+(const Panel& other) const {
     return from([&](int i) { return parts[i] + other.parts[i]; });
@@ -54,14 +64,19 @@ SF_INLINE void for_each_group(Index samples, Body body) {
 // from `panels` and, if those are not const, stored again.
 template <Index kWidth, class Code, class Held, class Table, class Visit>
 SF_INLINE void for_each_lookup(Lookups lookups, Held* panels, Table* tables, Visit visit) {
+  using P = Panel<kWidth, std::conditional_t<sizeof(Table) == 1, std::int32_t, float>>;
+  // Tables in main memory are fetched in order, a share with each sample.
+  const Index share = lesser(lookups.table_bytes / lookups.samples + 1, 16 * lookups.pixel_count);
   for_each_group<kWidth>(lookups.samples, [&](Index first, auto group) {
     constexpr int kGroup = group();
+    if (lookups.table_bytes)
+      prefetch_ahead<2>(tables, kGroup * share, lookups.table_bytes + first * share);
     const Code* maps[kGroup];
-    Panel<kWidth> held[kGroup];
+    P held[kGroup];
     SF_UNROLL
     for (int s = 0; s < kGroup; ++s) {
       maps[s] = static_cast<const Code*>(lookups.maps[first + s]);
-      held[s] = Panel<kWidth>::at(panels + (first + s) * kWidth);
+      held[s] = P::at(panels + (first + s) * kWidth);
     }
     // Samples lie far apart, so the hardware cannot guess which codes come next.
     const void* const* next = lookups.maps + lesser(first + kGroup, lookups.samples - kGroup);
@@ -89,11 +104,10 @@ SF_INLINE void for_each_lookup(Lookups lookups, Held* panels, Table* tables, Vis
   });
 }
 
-template <Index kWidth, class Code>
-void score_codes(Lookups lookups, const float* tables, float* scores) {
-  using P = Panel<kWidth>;
-  for_each_lookup<kWidth, Code>(lookups, scores, tables,
-                                [](P& sum, const float* row) { sum = sum + P::at(row); });
+template <Index kWidth, class Code, class Table>
+void score_codes(Lookups lookups, const void* tables, float* scores) {
+  for_each_lookup<kWidth, Code>(lookups, scores, static_cast<const Table*>(tables),
+                                []<class P>(P& sum, const Table* row) { sum = sum + P::at(row); });
 }
 
 template <Index kWidth, class Code>
@@ -298,7 +312,9 @@ double sum_of_squares(const float* values, Index count) {
 
 template <Index kWidth>
 constexpr PanelKernels kPanelKernels{
-    {score_codes<kWidth, std::uint8_t>, score_codes<kWidth, std::uint16_t>},
+    {{score_codes<kWidth, std::uint8_t, float>, score_codes<kWidth, std::uint16_t, float>},
+     {score_codes<kWidth, std::uint8_t, std::int8_t>,
+      score_codes<kWidth, std::uint16_t, std::int8_t>}},
     {add_codes<kWidth, std::uint8_t>, add_codes<kWidth, std::uint16_t>},
     score_sparse<kWidth>,
     add_sparse<kWidth>,

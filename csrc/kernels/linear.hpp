@@ -19,7 +19,8 @@ struct Lookups {
   Index samples;
   const LookupPixel* pixels;
   Index pixel_count;
-  Index first_bin;  // the one that the tables start at
+  Index first_bin;        // the one that the tables start at
+  Index table_bytes = 0;  // if given, the next tables follow these, and are fetched meanwhile
 };
 
 struct SparseRow {
@@ -47,8 +48,8 @@ struct BoxProblem {
 };
 
 struct PanelKernels {
-  // Indexed by whether the codes are 16-bit.
-  void (*score_codes[2])(Lookups lookups, const float* tables, float* scores);
+  // Indexed by whether the tables are int8 and not floats, and by whether the codes are 16-bit.
+  void (*score_codes[2][2])(Lookups lookups, const void* tables, float* scores);
   void (*add_codes[2])(Lookups lookups, const float* coefficients, float* tables);
   void (*score_sparse)(SparseRow row, const float* weights, float* scores);
   void (*add_sparse)(SparseRow row, const float* coefficients, float* weights);

@@ -60,12 +60,36 @@ SF_INLINE Vector<T> in_register(Vector<T> values) {
   return values;
 }
 
-SF_INLINE Words set_where_positive(Words bits, Words bit, Floats values) {
-  const auto positive = values > Floats(0.0f);
+template <class T>
+SF_INLINE Words set_where_positive(Words bits, Words bit, Vector<T> values) {
+  const auto positive = values > Vector<T>(0);
 #if XSIMD_WITH_AVX512F
   return _mm512_mask_or_epi32(bits, positive.data, bits, bit);
 #else
   return bits | (Words(simd::batch_bool_cast<std::uint32_t>(positive).data) & bit);
+#endif
+}
+
+// Adds to each lane the products of its four unsigned bytes with its four signed weights. The sum
+// of two neighbouring products must fit 16 bits.
+SF_INLINE Ints add_byte_products(Ints sum, Ints bytes, Ints weights) {
+#if defined(__AVX512VNNI__) && defined(__GNUC__)
+  // Given the intrinsic, GCC copies every sum to another register and back.
+  asm("vpdpbusd %2, %1, %0" : "+v"(sum.data) : "v"(bytes.data), "v"(weights.data));
+  return sum;
+#elif defined(__AVX512VNNI__)
+  return _mm512_dpbusd_epi32(sum, bytes, weights);
+#elif XSIMD_WITH_AVX512F
+  return sum + Ints(_mm512_madd_epi16(_mm512_maddubs_epi16(bytes, weights), _mm512_set1_epi16(1)));
+#elif XSIMD_WITH_AVX2
+  return sum + Ints(_mm256_madd_epi16(_mm256_maddubs_epi16(bytes, weights), _mm256_set1_epi16(1)));
+#else
+  using Shorts = Vector<std::int16_t>;
+  const Shorts x = simd::bitwise_cast<std::int16_t>(bytes),
+               w = simd::bitwise_cast<std::int16_t>(weights);
+  const Shorts pairs = (x & Shorts(0xff)) * ((w << 8) >> 8) + ((x >> 8) & Shorts(0xff)) * (w >> 8);
+  const Ints halves = simd::bitwise_cast<std::int32_t>(pairs);
+  return sum + (halves >> 16) + ((halves << 16) >> 16);
 #endif
 }
 
@@ -197,9 +221,11 @@ SF_INLINE void prefetch([[maybe_unused]] const void* address) {
 }
 
 // Prefetches the bytes that lie `ahead` of these. They need not exist.
+template <int kLevel = 1>
 SF_INLINE void prefetch_ahead(const void* bytes, Index count, Index ahead) {
   const auto first = reinterpret_cast<std::uintptr_t>(bytes) + ahead;
-  for (Index at = 0; at < count; at += 64) prefetch(reinterpret_cast<const void*>(first + at));
+  for (Index at = 0; at < count; at += 64)
+    prefetch<kLevel>(reinterpret_cast<const void*>(first + at));
 }
 
 }  // namespace

@@ -9,6 +9,25 @@ namespace sf {
 constexpr Index kPoints = 8;
 constexpr double kFinitePoints[kPoints - 1] = {0, 1, -1, 2, -2, 0.5, -0.5};
 
+struct PointMatrix {
+  float of[kPoints][kPoints];
+};
+
+// Each point's row holds the coefficients of the polynomial whose roots are the other points.
+constexpr PointMatrix kPixelTransform = [] {
+  PointMatrix transform{};
+  for (Index point = 0; point < kPoints; ++point) {
+    float* row = transform.of[point];
+    row[0] = 1;
+    for (Index root = 0; root < kPoints - 1; ++root) {
+      if (root == point) continue;
+      for (Index i = kPoints - 1; i >= 0; --i)
+        row[i] = (i ? row[i - 1] : 0) - float(kFinitePoints[root]) * row[i];
+    }
+  }
+  return transform;
+}();
+
 // responses[row][position][filter] = correlation * gains[row][position] + biases[filter]
 struct Strip {
   const float* products;  // [point][position][filter]

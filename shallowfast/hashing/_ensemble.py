@@ -15,7 +15,7 @@ from shallowfast._decision import ScoringClassifier
 from shallowfast._images import Images
 from shallowfast._labels import check_labels
 from shallowfast._network import forget_fit, read_images, require_fitted
-from shallowfast._parameters import parameters
+from shallowfast._parameters import DefaultsForNewParameters, parameters
 from shallowfast._progress import progress
 from shallowfast._runtime import serial_blas, with_jobs
 from shallowfast.hashing._banks import stacked_filters
@@ -29,7 +29,7 @@ _MOST_MEMBERS = 1000
 VOTINGS = ("scores", "majority")
 
 
-class Member(ShallowClassifier):
+class _Member(ShallowClassifier):
     # A hard margin makes each member a little worse, and their errors far less alike.
     _least_auto_cost = 8.0
 
@@ -43,7 +43,7 @@ class Member(ShallowClassifier):
     C="auto",
     flip=False,
 )
-class ClusteredPLSNetClassifier(ScoringClassifier, BaseEstimator):
+class ClusteredPLSNetClassifier(DefaultsForNewParameters, ScoringClassifier, BaseEstimator):
     """PLSNets that each learn from one set of clustered patches (Hasegawa and Hotta 2017).
 
     Parameters
@@ -85,7 +85,7 @@ class ClusteredPLSNetClassifier(ScoringClassifier, BaseEstimator):
         """Train the members, one after another."""
         forget_fit(self)
         check_choice("voting", self.voting, VOTINGS)
-        svm = Member(C=self.C, random_state=self.random_state, n_jobs=self.n_jobs)
+        svm = _Member(C=self.C, random_state=self.random_state, n_jobs=self.n_jobs)
         svm._check_parameters()
         templates = self._templates()
         images = read_images(templates[0], templates[0]._as_samples(X), reset=True)

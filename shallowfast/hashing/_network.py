@@ -14,6 +14,7 @@ from shallowfast._checks import (
     check_choice,
     check_filter_sizes,
     check_integer,
+    is_int8,
     is_sequence,
     make_rng,
 )
@@ -53,6 +54,8 @@ PARAMETERS = """n_filters : tuple of int, default=(8, 8)
         or none.
     separable : bool
         Use rank-one filters and the separable kernel.
+    precision : {"float32", "int8"}, default="float32"
+        ``"int8"`` convolves in 8-bit integers, and a classifier looks its weights up as bytes.
     image_shape : tuple, optional
         The shape of each row of a 2-D ``X``; ``(1, -1)`` for signals.
     random_state : int, RandomState or None, default=0
@@ -86,6 +89,7 @@ class HashNetwork(ImageNetwork):
         norm: str | None = None,
         remove_mean: str | None = "channel",
         separable: bool = False,
+        precision: str = "float32",
         image_shape: Any = None,
         random_state: Any = 0,
         n_jobs: int | None = None,
@@ -100,6 +104,7 @@ class HashNetwork(ImageNetwork):
         self.norm = norm
         self.remove_mean = remove_mean
         self.separable = separable
+        self.precision = precision
         self.image_shape = image_shape
         self.random_state = random_state
         self.n_jobs = n_jobs
@@ -142,6 +147,7 @@ class HashNetwork(ImageNetwork):
         counts = tuple(check_integer("Each entry of n_filters", count) for count in given)
         code_dtype(counts[-1])
         check_choice("separable", self.separable, (False, True))
+        is_int8(self.precision)
         remove_mean = check_choice("remove_mean", self.remove_mean, MEAN_REMOVALS)
         spaces: list[PatchSpace] = []
         for count, size in zip(
@@ -197,7 +203,7 @@ class HashNetwork(ImageNetwork):
             stacked.reshape(-1, count, *stacked.shape[1:])
             for stacked, count in zip(filters, self.n_filters_, strict=True)
         ]
-        _core.encode(pixels, stages, bool(self.separable), codes, threads)
+        _core.encode(pixels, stages, bool(self.separable), is_int8(self.precision), codes, threads)
 
     def _encode(self, images: Images, *, padded: bool = False, verbose: bool = False) -> np.ndarray:
         """Return the codes of images that have one size."""
@@ -255,7 +261,9 @@ class HashNetwork(ImageNetwork):
         if not self._codes_are_smaller(images):
             return super()._matrix(images)
         codes = self._encode(images, padded=True, verbose=verbose)
-        return CodeMatrix(codes, self.blocks_, self._bits, thread_count(self.n_jobs))
+        return CodeMatrix(
+            codes, self.blocks_, self._bits, thread_count(self.n_jobs), is_int8(self.precision)
+        )
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from shallowfast import _core
 from shallowfast._checks import is_sequence
+from shallowfast._checks import is_int8
 from shallowfast._images import check_images
 from shallowfast._runtime import require_memory, thread_count
 
@@ -135,6 +136,7 @@ def hash_codes(
     filters: Sequence[ArrayLike],
     *,
     separable: bool = False,
+    precision: str = "float32",
     n_jobs: int | None = None,
 ) -> np.ndarray:
     """Run images through stages of filters, and pack the signs of the last stage into codes.
@@ -147,6 +149,8 @@ def hash_codes(
         shape (maps, filters, 1, h, w) it has a bank for each map. The last has up to 16 filters.
     separable : bool
         Use the separable kernel. Every filter must then be of rank one.
+    precision : {"float32", "int8"}
+        ``"int8"`` rounds the pixels and weights of dense filters that sum to zero in each channel.
 
     Returns
     -------
@@ -159,5 +163,5 @@ def hash_codes(
     stages = check_stages(filters, X.shape[3])
     maps = math.prod(banks.shape[1] for banks in stages[:-1])
     codes = allocate((len(X), maps, *X.shape[1:3]), code_dtype(stages[-1].shape[1]), "The codes")
-    _core.encode(X, stages, bool(separable), codes, thread_count(n_jobs))
+    _core.encode(X, stages, bool(separable), is_int8(precision), codes, thread_count(n_jobs))
     return codes

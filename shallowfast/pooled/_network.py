@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from shallowfast._checks import check_choice, check_integer, check_number, make_rng
+from shallowfast._checks import check_choice, check_integer, check_number, is_int8, make_rng
 from shallowfast._images import Group, Images
 from shallowfast._matrices import ByteMatrix, Matrix, StoredMatrix
 from shallowfast._network import ImageNetwork
@@ -28,7 +28,6 @@ from shallowfast.pooled._scale import measure_scale, require_scale
 from shallowfast.pooled._shape import Shape, Size
 from shallowfast.pooled._views import SYMMETRIES
 
-PRECISIONS = ("float32", "int8")
 MAX_PATCH_VALUES = 2048
 _BATCH_BYTES = 2**25
 # The pixels that are run through earlier layers to learn a PCA, a later layer, and the features'
@@ -186,7 +185,7 @@ class PooledNetwork(ImageNetwork):
         check_integer("n_patches", self.n_patches)
         check_number("contrast_floor", self.contrast_floor, positive=True)
         check_choice("symmetry", self.symmetry, SYMMETRIES)
-        check_choice("precision", self.precision, PRECISIONS)
+        is_int8(self.precision)
         if self.second_order is not None and self.pooling == "max":
             raise ValueError('second_order needs pooling="mean" or "gaussian", not "max".')
         return Shape.of(self)
@@ -381,7 +380,7 @@ class PooledNetwork(ImageNetwork):
         return self._features(images, self.norm).values
 
     def _matrix(self, images: Images, verbose: bool = False) -> Matrix:
-        rows = self._features(images, self.norm, self.precision == "int8", verbose)
+        rows = self._features(images, self.norm, is_int8(self.precision), verbose)
         if rows.steps is None:
             return StoredMatrix(rows.values, thread_count(self.n_jobs))
         return ByteMatrix(rows.values, rows.steps, thread_count(self.n_jobs))

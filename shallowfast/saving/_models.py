@@ -17,7 +17,7 @@ from shallowfast._sources import unfrozen
 from shallowfast.embedding._base import GraphEmbedding
 from shallowfast.files._loading import check_preparation
 from shallowfast.files._preparation import CHANNELS, WHITE_OF_BITS
-from shallowfast.hashing._ensemble import VOTINGS, Member
+from shallowfast.hashing._ensemble import VOTINGS, _Member
 from shallowfast.hashing._network import HashNetwork
 from shallowfast.matching._distances import METRICS
 from shallowfast.matching._whitening import WhitenedPCA
@@ -93,7 +93,7 @@ def check_clustered_classifier(model: Any) -> None:
     check_choice("voting", model.voting, VOTINGS)
     expect_list("members_", model.members_)
     for member in model.members_:
-        expect_type("A member", member, Member)
+        expect_type("A member", member, _Member)
         expect(
             np.array_equal(vars(member).get("classes_", ()), model.classes_),
             "a member has other classes",

@@ -27,7 +27,7 @@ from shallowfast.embedding import (
     FuzzySparseGraphEmbedding,
 )
 from shallowfast.files._pipeline import ImagePipeline
-from shallowfast.hashing._ensemble import ClusteredPLSNetClassifier, Member
+from shallowfast.hashing._ensemble import ClusteredPLSNetClassifier, _Member
 from shallowfast.hashing._flows import CCANet, DFSNet, Flow
 from shallowfast.hashing._supervised import DCCNet, LDANet, OSNet, PLSNet
 from shallowfast.hashing._unsupervised import CFRELM, DCTNet, PCANet, RandNet
@@ -157,7 +157,7 @@ KINDS: dict[str, Kind] = {
         ),
     ),
     # Parts of fitted estimators.
-    "ClusteredMember": Kind(Member, _SVM),
+    "ClusteredMember": Kind(_Member, _SVM),
     "Blocks": Kind(Blocks, make=_networks.make_blocks),
     "Flow": Kind(Flow),
     "WeightModel": Kind(WeightModel),
