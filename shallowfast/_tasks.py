@@ -26,11 +26,7 @@ def map_tasks(task: Callable[[Item], Result], items: Sequence[Item], threads: in
     """
     with serial_blas():
         if min(threads, len(items)) <= 1 or hasattr(_worker, "cancelled"):
-            results = []
-            for item in items:
-                checkpoint()
-                results.append(task(item))
-            return results
+            return _run_in_turn(task, items)
         cancelled = threading.Event()
         pool = ThreadPoolExecutor(
             threads, initializer=setattr, initargs=(_worker, "cancelled", cancelled)
@@ -40,6 +36,14 @@ def map_tasks(task: Callable[[Item], Result], items: Sequence[Item], threads: in
         finally:
             cancelled.set()
             pool.shutdown(cancel_futures=True)
+
+
+def _run_in_turn(task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    results = []
+    for item in items:
+        checkpoint()
+        results.append(task(item))
+    return results
 
 
 def even_slices(count: int, most: int) -> list[slice]:

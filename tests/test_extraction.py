@@ -32,7 +32,9 @@ def read_shards(folder):
         sparse.load_npz(x).toarray() if x.suffix == ".npz" else np.load(x)
         for x in sorted(folder.glob("part-*.np?"))
     ]
-    rows = [row for x in sorted(folder.glob("part-*.csv")) for row in read_csv(x.read_text("utf-8"))]
+    rows = [
+        row for x in sorted(folder.glob("part-*.csv")) for row in read_csv(x.read_text("utf-8"))
+    ]
     return np.concatenate(arrays), rows
 
 

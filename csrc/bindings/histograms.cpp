@@ -1,6 +1,7 @@
 #include "drivers/histograms.hpp"
 
 #include <limits>
+#include <numeric>
 
 #include "bindings/arrays.hpp"
 
@@ -33,6 +34,27 @@ void write_pieces(const Layout& layout, const py::array& array, const Input<std:
   });
 }
 
+// Returns the pieces' starts, the columns and the values.
+py::tuple build_pieces(const Layout& layout, const py::array& array, int threads) {
+  const CodeArray codes = code_array(array, layout);
+  require(codes.maps * layout.map_width() <= std::numeric_limits<std::int32_t>::max(),
+          "there are too many columns");
+  const Index pieces = codes.count * codes.maps * layout.bands.size();
+  Output<std::int64_t> starts(pieces + 1);
+  std::int64_t* offsets = starts.mutable_data();
+  const auto staged = with_team(
+      threads, [&](const Team& team) { return StagedEntries(team, layout, codes, offsets + 1); });
+  offsets[0] = 0;
+  std::partial_sum(offsets, offsets + pieces + 1, offsets);
+  Output<std::int32_t> columns(offsets[pieces]);
+  Output<float> values(offsets[pieces]);
+  std::int32_t* column_data = columns.mutable_data();
+  float* value_data = values.mutable_data();
+  with_team(threads,
+            [&](const Team& team) { staged.copy(team, offsets, column_data, value_data); });
+  return py::make_tuple(starts, columns, values);
+}
+
 template <class Column>
 void bind_writer(py::class_<Layout>& layout) {
   layout.def("write_pieces", write_pieces<Column>, py::arg("codes"), py::arg("starts"),
@@ -57,6 +79,7 @@ void bind_histograms(py::module_& module) {
     return total;
   });
   layout.def("piece_sizes", piece_sizes);
+  layout.def("build_pieces", build_pieces);
   bind_writer<std::int32_t>(layout);
   bind_writer<std::int64_t>(layout);
 }

@@ -1,6 +1,7 @@
 #include "drivers/histograms.hpp"
 
 #include <algorithm>
+#include <mutex>
 #include <stdexcept>
 
 #include "drivers/histogrammer.hpp"
@@ -67,6 +68,35 @@ void write_entries(const Team& team, const Layout& layout, const CodeArray& code
         row.columns, row.columns + row.size, columns + start,
         [first = Column(piece.first_column)](std::int32_t column) { return first + column; });
     std::copy_n(row.values, row.size, values + start);
+  });
+}
+
+StagedEntries::StagedEntries(const Team& team, const Layout& layout, const CodeArray& codes,
+                             std::int64_t* sizes) {
+  std::mutex mutex;
+  for_each_piece(team, layout, codes, [&](Histogrammer& histogrammer, const Piece& piece) {
+    const SparseRow row = histogrammer.build(piece.codes, piece.band);
+    std::unique_lock lock(mutex);
+    Run& run = runs_[piece.end_of_task];
+    lock.unlock();
+    sizes[piece.index] = row.size;
+    run.values.insert(run.values.end(), row.values, row.values + row.size);
+    const auto added = run.columns.insert(run.columns.end(), row.columns, row.columns + row.size);
+    std::for_each(
+        added, run.columns.end(),
+        [first = std::int32_t(piece.first_column)](std::int32_t& column) { column += first; });
+  });
+}
+
+void StagedEntries::copy(const Team& team, const std::int64_t* starts, std::int32_t* columns,
+                         float* values) const {
+  std::vector<Index> ends;
+  for (const auto& [end, run] : runs_) ends.push_back(end);
+  team.for_each(ends.size(), 2.0 * starts[ends.back()], [&](Index task) {
+    const Run& run = runs_.at(ends[task]);
+    const Index start = starts[ends[task]] - run.values.size();
+    std::ranges::copy(run.columns, columns + start);
+    std::ranges::copy(run.values, values + start);
   });
 }
 

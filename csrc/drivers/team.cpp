@@ -40,7 +40,8 @@ void fan_out(Index count, bool polls, const Work& work) {
 double shared_seconds() { return std::chrono::duration<double>(shared_time).count(); }
 
 int Team::threads_for(double cycles) const {
-  return int(std::clamp(cycles / kMinCyclesPerThread, 1.0, double(std::clamp(threads_, 1, 1 << 15))));
+  return int(
+      std::clamp(cycles / kMinCyclesPerThread, 1.0, double(std::clamp(threads_, 1, 1 << 15))));
 }
 
 void Team::run(Index count, double cycles, const std::function<Worker()>& make_worker) const {
@@ -67,7 +68,8 @@ void Team::run(Index count, double cycles, const std::function<Worker()>& make_w
   };
 
   fan_out(std::min<Index>(threads_for(cycles), count) - 1, true, work);
-  if (count > 1 && cycles >= 2 * kMinCyclesPerThread) shared_time = earlier + (Clock::now() - start);
+  if (count > 1 && cycles >= 2 * kMinCyclesPerThread)
+    shared_time = earlier + (Clock::now() - start);
   if (failure) std::rethrow_exception(failure);
 }
 

@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from shallowfast import _core
-from shallowfast._checks import is_sequence
-from shallowfast._checks import is_int8
+from shallowfast._checks import is_int8, is_sequence
 from shallowfast._images import check_images
 from shallowfast._runtime import require_memory, thread_count
 

@@ -1,5 +1,6 @@
 """Blocks, and the histograms of the codes in them."""
 
+import copy
 import functools
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +17,7 @@ from shallowfast.ops._filtering import MAX_BITS, code_dtype
 DEFAULT_GRID = (4, 4)
 NORMS = (None, "l2", "hellinger", "tied_rank")  # in the order of the compiled core's
 MAX_PYRAMID_LEVEL = 64
+_MOST_STAGED_ENTRIES = 2**24
 _LARGEST_INT32 = 2**31 - 1
 
 
@@ -112,19 +114,33 @@ def require_histogram_memory(entries: float) -> None:
 
 def histogram_matrix(codes: np.ndarray, layout: _core.Layout, threads: int) -> sparse.csr_matrix:
     """`block_histograms` of checked arguments."""
-    sizes = layout.piece_sizes(codes, threads)
-    starts = np.zeros(sizes.size + 1, np.int64)
-    np.cumsum(sizes, out=starts[1:])
-    entries, width = int(starts[-1]), codes.shape[1] * layout.map_width
-    require_histogram_memory(entries)
-    index_type = np.int64 if max(entries, width) > _LARGEST_INT32 else np.int32
+    n, maps, height, width = codes.shape
+    most_entries, n_columns = n * maps * layout.max_entries, maps * layout.map_width
+    is_small = (
+        most_entries <= _MOST_STAGED_ENTRIES and max(most_entries, n_columns) <= _LARGEST_INT32
+    )
+    # Counting first is cheap only where entries are many and bins few.
+    if is_small and (
+        layout.max_entries <= height * width or layout.map_width > 16 * layout.max_entries
+    ):
+        starts, columns, values = layout.build_pieces(codes, threads)
+    else:
+        starts = np.concatenate([[0], layout.piece_sizes(codes, threads).ravel()]).cumsum()
+        require_histogram_memory(entries := int(starts[-1]))
+        index_type = np.int64 if max(entries, n_columns) > _LARGEST_INT32 else np.int32
+        columns, values = np.empty(entries, index_type), np.empty(entries, np.float32)
+        layout.write_pieces(codes, starts, columns, values, threads)
     # Filled in place: SciPy's constructor would read the arrays through, and might copy them.
-    matrix = sparse.csr_matrix((len(codes), width), dtype=np.float32)
-    matrix.indptr = starts[:: sizes.shape[1]].astype(index_type)
-    matrix.indices, matrix.data = np.empty(entries, index_type), np.empty(entries, np.float32)
-    layout.write_pieces(codes, starts, matrix.indices, matrix.data, threads)
+    matrix = copy.copy(_empty_matrix(n, n_columns))
+    matrix.indptr = starts[:: (len(starts) - 1) // n].astype(columns.dtype)
+    matrix.indices, matrix.data = columns, values
     matrix.has_canonical_format = True
     return matrix
+
+
+@functools.lru_cache(maxsize=8)
+def _empty_matrix(rows: int, columns: int) -> sparse.csr_matrix:
+    return sparse.csr_matrix((rows, columns), dtype=np.float32)
 
 
 def block_histograms(
