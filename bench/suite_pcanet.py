@@ -1,5 +1,6 @@
 """PCANet and the classifier, end to end."""
 
+import copy
 import functools
 from collections.abc import Callable
 from pathlib import Path
@@ -33,6 +34,10 @@ def same_scores(ours: np.ndarray, theirs: np.ndarray) -> None:
     assert np.quantile(np.abs(ours - theirs), 0.8) < 0.005
 
 
+def similar_scores(ours: np.ndarray, theirs: np.ndarray) -> None:
+    assert np.corrcoef(ours.ravel(), theirs.ravel())[0, 1] > 0.98
+
+
 def inference(bench: Bench) -> None:
     import torch
 
@@ -51,12 +56,25 @@ def inference(bench: Bench) -> None:
             fastest({key: peer.transform for key, peer in peers.items()}, X),
             check=same_features,
         )
-        bench.compare(
-            f"predict, {name}, {n} images",
-            functools.partial(model.decision_function, X),
-            fastest({key: peer.linear_scorer(model) for key, peer in peers.items()}, X),
-            check=same_scores,
-        )
+        scorers = {
+            "histograms": {key: peer.linear_scorer(model) for key, peer in peers.items()},
+            "tables": {key: peer.table_scorer(model) for key, peer in peers.items()},
+        }
+        coarse = copy.deepcopy(model)
+        coarse.nets_[0].set_params(precision="int8")
+        for form, own in scorers.items():
+            best = fastest(own, X)
+            label = f"predict, {name}, {n} images, peer by {form}"
+            bench.compare(
+                label, functools.partial(model.decision_function, X), best, check=same_scores
+            )
+            if name == "large":
+                bench.compare(
+                    f"{label}, int8",
+                    functools.partial(coarse.decision_function, X),
+                    best,
+                    check=similar_scores,
+                )
 
 
 def one_image(bench: Bench) -> None:
@@ -134,8 +152,10 @@ def record_run(bench: Bench, name: str, data_set: str, model: Any, **figures: An
 def whole_sets(bench: Bench) -> None:
     for name, data_set, net in [
         ("CIFAR-10, large", "cifar10", sf.PCANet(**LARGE)),
+        ("CIFAR-10, large, int8", "cifar10", sf.PCANet(**LARGE, precision="int8")),
         ("CIFAR-10, large, pyramid", "cifar10", sf.PCANet(**LARGE, pyramid=(4, 2, 1))),
         ("MNIST", "mnist", sf.PCANet(**MNIST)),
+        ("MNIST, int8", "mnist", sf.PCANet(**MNIST, precision="int8")),
     ]:
         record_run(bench, name, data_set, sf.ShallowClassifier(net))
 

@@ -1,9 +1,11 @@
-"""The hash network in PyTorch, in each of the forms that might be the fastest."""
+"""The hash network in PyTorch and ONNX Runtime, in each form that might be the fastest."""
 
 from collections.abc import Callable, Iterator
 
 import numpy as np
+import onnxruntime
 import torch
+from onnx import TensorProto, helper, numpy_helper
 from torch.nn import functional
 
 import shallowfast as sf
@@ -95,10 +97,82 @@ class TorchHashNet:
 
         return score
 
+    def table_scorer(self, model: sf.ShallowClassifier) -> Callable[[np.ndarray], np.ndarray]:
+        """Return our own shortcut: the weights folded into one table a cell, for `embedding_bag`."""
+        classes, blocks = len(model.intercept_), self.cells - 1
+        weights = torch.from_numpy(model.coef_.T.copy()).view(self.maps, blocks, blocks, -1)
+        weights = functional.pad(weights, (0, 0, 1, 1, 1, 1))
+        weights = weights[:, 1:] + weights[:, :-1]
+        tables = (weights[:, :, 1:] + weights[:, :, :-1]).reshape(self.maps, -1, classes)
+        bias, first_bins = torch.from_numpy(model.intercept_).float(), self.first_bins.int()
+
+        @torch.inference_mode()
+        def score(X: np.ndarray) -> np.ndarray:
+            # Map by map over all the images, so that one table stays in the cache.
+            codes = torch.from_numpy(self.encode(X))
+            sums = (
+                functional.embedding_bag((codes[:, i] + first_bins).flatten(1), table, mode="sum")
+                for i, table in enumerate(tables)
+            )
+            return sum(sums, bias).numpy()
+
+        return score
+
+
+class OnnxHashNet(TorchHashNet):
+    """The codes come from ONNX Runtime, which runs the second stage by groups or as a batch."""
+
+    def __init__(self, net: sf.PCANet, batch: int, grouped: bool) -> None:
+        super().__init__(net, batch, False)
+        height, width = net.image_size_
+        pads, groups = [self.padding] * 4, self.maps if grouped else 1
+        constants = {
+            "first": net.filters_[0],
+            "second": np.tile(net.filters_[1], (groups, 1, 1, 1)),
+            "maps_shape": np.array([-1, groups, height, width]),
+            "bits_shape": np.array([-1, self.bits, height * width]),
+            "zero": np.float32(0),
+            "places": self.places.numpy()[None],
+        }
+        nodes = [
+            helper.make_node("Conv", ["x", "first"], ["a"], pads=pads),
+            helper.make_node("Reshape", ["a", "maps_shape"], ["b"]),
+            helper.make_node("Conv", ["b", "second"], ["c"], pads=pads, group=groups),
+            helper.make_node("Greater", ["c", "zero"], ["d"]),
+            helper.make_node("Cast", ["d"], ["e"], to=TensorProto.FLOAT),
+            helper.make_node("Reshape", ["e", "bits_shape"], ["f"]),
+            helper.make_node("MatMul", ["places", "f"], ["codes"]),
+        ]
+        x = helper.make_tensor_value_info(
+            "x", TensorProto.FLOAT, [None, net.n_channels_, height, width]
+        )
+        codes = helper.make_tensor_value_info("codes", TensorProto.FLOAT, None)
+        tensors = [numpy_helper.from_array(np.asarray(x), name) for name, x in constants.items()]
+        graph = helper.make_graph(nodes, "codes", [x], [codes], tensors)
+        model = helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 18)])
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = torch.get_num_threads()
+        # Its idle threads would spin against PyTorch's.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        self.session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+
+    def _batches(self, X: np.ndarray) -> Iterator[tuple[slice, torch.Tensor]]:
+        for start in range(0, len(X), self.batch):
+            x = X[start : start + self.batch].transpose(0, 3, 1, 2).astype(np.float32, order="C")
+            (codes,) = self.session.run(None, {"x": x})
+            yield (
+                slice(start, start + self.batch),
+                torch.from_numpy(codes).view(len(x), -1, *x.shape[2:]),
+            )
+
 
 def variants(net: sf.PCANet) -> dict[str, TorchHashNet]:
     return {
         f"PyTorch, batches of {batch}{', channels last' * last}": TorchHashNet(net, batch, last)
         for batch in (2, 4, 8, 16, 32)
         for last in (False, True)
+    } | {
+        f"ONNX Runtime, batches of {batch}{', grouped' * grouped}": OnnxHashNet(net, batch, grouped)
+        for batch in (2, 8)
+        for grouped in (False, True)
     }

@@ -51,7 +51,12 @@ def valid_arguments(rng, name):
         },
         "correlate": {"X": X, "filters": filters(count, channels)},
         "extract_patches": {"X": X, "size": pair(), "stride": pair()},
-        "hash_codes": {"X": X, "filters": stages, "separable": pick(rng, [False, True])},
+        "hash_codes": {
+            "X": X,
+            "filters": stages,
+            "separable": pick(rng, [False, True]),
+            "precision": pick(rng, ["float32", "int8"]),
+        },
         "lasso": {
             "Y": rows,
             "D": floats(count, width),

@@ -16,10 +16,12 @@ from shallowfast._labels import check_labels
 from shallowfast._network import forget_fit, read_images, require_fitted
 from shallowfast._progress import progress
 from shallowfast._runtime import serial_blas, thread_count, with_jobs
+from shallowfast._tasks import even_slices, map_tasks
 from shallowfast.auto._calibration import all_classes, calibrate
 from shallowfast.auto._efforts import EFFORTS, Effort, describe
 from shallowfast.auto._groups import find_groups
 from shallowfast.auto._search import choose
+from shallowfast.ops._filtering import allocate
 from shallowfast.svm._classifier import ShallowClassifier
 from shallowfast.svm._cost import Trial
 
@@ -144,7 +146,7 @@ class AutoClassifier(ScoringClassifier, TransformerMixin, BaseEstimator):
         parts = [
             with_jobs(net, self.n_jobs).transform(images) for net in self.best_estimator_.nets_
         ]
-        return parts[0] if len(parts) == 1 else np.hstack(parts)
+        return parts[0] if len(parts) == 1 else _side_by_side(parts, thread_count(self.n_jobs))
 
     def _choices(self) -> list[str]:
         return [describe(net) for net in self.best_estimator_.nets_]
@@ -171,6 +173,16 @@ class AutoClassifier(ScoringClassifier, TransformerMixin, BaseEstimator):
         tags.input_tags.two_d_array = self.image_shape is not None
         tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
+
+
+def _side_by_side(parts: list[np.ndarray], threads: int) -> np.ndarray:
+    joined = allocate((len(parts[0]), sum(x.shape[1] for x in parts)), np.float32, "The features")
+
+    def join(rows: slice) -> None:
+        np.concatenate([x[rows] for x in parts], axis=1, out=joined[rows])
+
+    map_tasks(join, even_slices(len(joined), 2**21 // joined.shape[1]), threads)
+    return joined
 
 
 def _plan_trial(
