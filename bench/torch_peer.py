@@ -98,7 +98,7 @@ class TorchHashNet:
         return score
 
     def table_scorer(self, model: sf.ShallowClassifier) -> Callable[[np.ndarray], np.ndarray]:
-        """Return our own shortcut: the weights folded into one table a cell, for `embedding_bag`."""
+        """Return our own shortcut: `embedding_bag` on weights folded into a table a cell."""
         classes, blocks = len(model.intercept_), self.cells - 1
         weights = torch.from_numpy(model.coef_.T.copy()).view(self.maps, blocks, blocks, -1)
         weights = functional.pad(weights, (0, 0, 1, 1, 1, 1))
