@@ -1,12 +1,9 @@
 """Small models that between them use every stored field, and the command that saves them.
 
 `python tests/model_fixtures.py` adds to tests/saved_models/RELEASE the files that it lacks.
-`--replace` writes them all again, unless git has a tag for the release.
 """
 
-import argparse
 import functools
-import subprocess
 import warnings
 from pathlib import Path
 from unittest import mock
@@ -146,15 +143,11 @@ def outputs(model, X):
     return {method: x.toarray() if sparse.issparse(x) else x for method, x in results.items()}
 
 
-def write(folder, release, replace):
-    if replace:
-        tags = ["git", "tag", "--list", release, f"v{release}"]
-        if subprocess.run(tags, cwd=folder.parent, capture_output=True, check=True).stdout:
-            raise SystemExit(f"{release} is released, so its files stay. Raise the version first.")
+def write(folder):
     folder.mkdir(exist_ok=True)
     for name in RECIPES:
         path = folder / f"{name}.safetensors"
-        if replace or not path.exists():
+        if not path.exists():
             model, X = example(name)
             expected = {
                 method: x.astype(str) if x.dtype == object else x
@@ -167,6 +160,4 @@ def write(folder, release, replace):
 
 if __name__ == "__main__":
     warnings.simplefilter("error")
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--replace", action="store_true")
-    write(FOLDER / sf.__version__, sf.__version__, parser.parse_args().replace)
+    write(FOLDER / sf.__version__)

@@ -1,6 +1,8 @@
 import os
 import pickle
+import struct
 import unicodedata
+import zlib
 
 import numpy as np
 import pytest
@@ -238,3 +240,17 @@ def test_decoding_processes_give_the_same_and_then_end(tmp_path, monkeypatch):
     with pytest.raises(sf.ImageFileError, match=r"gone\.png"):
         sf.load_images([*paths, "gone.png"], n_jobs=2)
     assert [process.child.returncode is not None for process in started] == [True] * 2
+
+
+@pytest.mark.parametrize("channels", [3, 4])
+def test_16_bit_colour_keeps_its_low_bits(tmp_path, rng, channels):
+    pixels = rng.integers(0, 4096, (5, 7, channels), np.uint16)
+    pixels[..., 3:] = 65535
+    header = struct.pack(">IIBBBBB", 7, 5, 16, {3: 2, 4: 6}[channels], 0, 0, 0)
+    rows = zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in pixels))
+    chunks = [
+        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
+        for chunk in (b"IHDR" + header, b"IDAT" + rows, b"IEND")
+    ]
+    (tmp_path / "deep.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(chunks))
+    assert (sf.load_images(tmp_path).images[0] == pixels[..., :3]).all()

@@ -105,16 +105,10 @@ def test_every_stored_field_is_in_a_fixture():
 
 
 def test_fixtures_of_a_release_are_never_replaced(tmp_path, monkeypatch):
-    monkeypatch.setattr(model_fixtures, "RECIPES", {"mmc": RECIPES["mmc"]})
-    kept = tmp_path / "1.2" / "mmc.safetensors"
-    kept.parent.mkdir()
+    monkeypatch.setattr(model_fixtures, "RECIPES", {"pcanet": model_fixtures.RECIPES["pcanet"]})
+    kept = tmp_path / "pcanet.safetensors"
     kept.write_bytes(b"released")
-    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-    for command in ("init -q", "commit -q --allow-empty -m release", "tag v1.2"):
-        subprocess.run([*git, *command.split()], cwd=tmp_path, check=True)
-    model_fixtures.write(kept.parent, "1.2", replace=False)
-    with pytest.raises(SystemExit, match="is released"):
-        model_fixtures.write(kept.parent, "1.2", replace=True)
+    model_fixtures.write(tmp_path)
     assert kept.read_bytes() == b"released"
 
 

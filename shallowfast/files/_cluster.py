@@ -13,7 +13,9 @@ try:
     import distributed
     from distributed.comm import get_address_host_port
 except ModuleNotFoundError as error:
-    raise ModuleNotFoundError('A scheduler needs Dask: pip install "shallowfast[dask]"') from error
+    raise ModuleNotFoundError(
+        'A scheduler needs Dask: pip install "dask[array,distributed]"'
+    ) from error
 
 _SECONDS_TO_CONNECT, _SECONDS_FOR_WORKERS = 10, 600
 

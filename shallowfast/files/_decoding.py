@@ -1,8 +1,10 @@
 """From files to prepared pixels, on Pillow."""
 
 import math
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
@@ -11,28 +13,19 @@ from shallowfast.files._preparation import Preparation, Size
 
 MAX_PIXELS = 80_000_000
 EXTENSIONS = frozenset(
-    f".{x}"
-    for x in [
-        "bmp",
-        "gif",
-        "jfif",
-        "jpe",
-        "jpeg",
-        "jpg",
-        "pbm",
-        "pgm",
-        "png",
-        "pnm",
-        "ppm",
-        "tif",
-        "tiff",
-        "webp",
-    ]
+    {".bmp", ".gif", ".png", ".tif", ".tiff", ".webp"}
+    | {".jfif", ".jpe", ".jpeg", ".jpg"}
+    | {".pbm", ".pgm", ".pnm", ".ppm"}
 )
 # Pillow knows many more, and hands some of them to other programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
 _TOO_LARGE = f"it has more than the limit of {MAX_PIXELS:,} pixels"
 _QUARTER_TURNS = (5, 6, 7, 8)
+_OTHER_BYTE = {
+    f"{mode};16{order}": f"{mode};16{other}"
+    for mode in ("RGB", "RGBA", "RGBX")
+    for order, other in ("BL", "LB", "NB" if sys.byteorder == "little" else "NL")
+}
 
 # Paths and (height, width, channels) arrays, or one (n, height, width, channels) array.
 Items = Sequence[str | np.ndarray] | np.ndarray
@@ -98,13 +91,15 @@ def _read(path: str, preparation: Preparation) -> tuple[np.ndarray, Size]:
         image = Image.open(file, formats=_FORMATS)
         if image.width * image.height > MAX_PIXELS:
             raise ValueError(_TOO_LARGE)
+        is_deep = _has_16_bit_colour(image)
         orientation, original = image.getexif().get(ExifTags.Base.Orientation, 1), None
         if image.format in ("JPEG", "MPO"):
             original = image.size if orientation in _QUARTER_TURNS else image.size[::-1]
             _draft(image, original, preparation.target(original))
-        image.load()
-        if orientation != 1:
-            ImageOps.exif_transpose(image, in_place=True)
+        _load_upright(image, orientation)
+        if is_deep:
+            pixels = _with_low_bytes(image, Image.open(file, formats=_FORMATS), orientation)
+            return preparation.resize_array(pixels), pixels.shape[:2]
     original = original or (image.height, image.width)
     if image.mode[0] not in "IF":
         pixels = np.asarray(preparation.resize(_opaque(image), preparation.target(original)))
@@ -115,6 +110,36 @@ def _read(path: str, preparation: Preparation) -> tuple[np.ndarray, Size]:
     if not is_16_bit and not np.isfinite(pixels).all():
         raise ValueError("it has pixels that are NaN or infinite")
     return preparation.resize_array(pixels[..., None]), original
+
+
+def _load_upright(image: Image.Image, orientation: int) -> None:
+    image.load()
+    if orientation != 1:
+        ImageOps.exif_transpose(image, in_place=True)
+
+
+def _raw_mode(tile: Any) -> Any:
+    return tile[3][0] if isinstance(tile[3], tuple) else tile[3]
+
+
+def _has_16_bit_colour(image: Any) -> bool:
+    return bool(image.tile) and _raw_mode(image.tile[0]) in _OTHER_BYTE
+
+
+def _with_low_bytes(high: Image.Image, low: Any, orientation: int) -> np.ndarray:
+    """Pillow keeps the high byte of 16-bit colour. Told the other byte order, it keeps the low."""
+    for index, tile in enumerate(low.tile):
+        mode = _OTHER_BYTE[_raw_mode(tile)]
+        low.tile[index] = tile._replace(
+            args=(mode, *tile.args[1:]) if isinstance(tile.args, tuple) else mode
+        )
+    _load_upright(low, orientation)
+    pixels = np.asarray(high).astype(np.uint16) << 8 | np.asarray(low)
+    if high.mode == "RGBA":
+        return np.rint(65535 - (65535 - pixels[..., :3]) * (pixels[..., 3:] / 65535)).astype(
+            np.uint16
+        )
+    return pixels
 
 
 def _draft(image: Image.Image, original: Size, target: Size) -> None:
