@@ -44,3 +44,10 @@ def test_values_that_are_not_finite_are_refused(isa, value, count):
 def test_bad_windows_are_refused(window):
     with pytest.raises(ValueError, match="window"):
         ops.local_contrast_normalize(np.ones((1, 1, 4, 4)), window)
+
+
+@pytest.mark.parametrize("shape", [(5, 9, 7, 1), (3, 9, 21, 40), (1, 200, 150, 5)])
+def test_maps_of_other_types_and_layouts(isa, rng, shape):
+    view = rng.integers(0, 256, shape, np.uint16).transpose(0, 3, 1, 2)
+    expected = ops.local_contrast_normalize(view.astype(np.float32, order="C"))
+    np.testing.assert_array_equal(ops.local_contrast_normalize(view), expected)

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -109,6 +111,21 @@ def test_any_dtype_and_strides(isa, rng, dtype, channels):
             ops.correlate(typed[view], filters), ops.correlate(X[view].astype("f4"), filters)
         )
     assert_array_equal(ops.correlate(np.asfortranarray(typed), filters), ops.correlate(X, filters))
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i2", "f4", "f8"])
+@pytest.mark.parametrize("shape", [(5, 7, 1), (19, 37, 1), (18, 21, 3), (4, 50, 12), (6, 17, 35)])
+def test_every_order_and_direction_of_the_axes(isa, rng, dtype, shape):
+    X = rng.integers(0, 120, (2, *shape)).astype(dtype)
+    for order in itertools.permutations((1, 2, 3)):
+        stored = X.transpose(0, *order).copy().transpose(np.argsort((0, *order)))
+        for steps in itertools.product((1, -1), repeat=3):
+            view = stored[:, :: steps[0], :: steps[1], :: steps[2]]
+            assert_array_equal(ops.extract_patches(view, 1)[..., 0, 0], view)
+        if X.dtype.kind == "f":
+            stored[1, -1, -1, -1] = np.nan
+            with pytest.raises(ValueError, match="NaN"):
+                ops.extract_patches(stored, 1)
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf, 1e300])

@@ -45,3 +45,12 @@ def test_pyramid_pool_reads_any_dtype_and_strides_on_any_threads(rng):
 def test_pyramid_pool_names_bad_input(maps, settings, cause):
     with pytest.raises(ValueError, match=cause):
         ops.pyramid_pool(maps, **settings)
+
+
+@pytest.mark.parametrize("pooling", ["mean", "max", "gaussian"])
+@pytest.mark.parametrize("shape", [(3, 9, 7, 5), (3, 9, 7, 150), (2, 40, 131, 17)])
+def test_maps_whose_channels_lie_last(isa, rng, pooling, shape):
+    for maps in (rng.normal(size=shape), rng.integers(0, 256, shape, np.uint8)[:, ::-1, 1:]):
+        view = maps.transpose(0, 3, 1, 2)
+        ours, packed = (ops.pyramid_pool(x, pooling=pooling) for x in (view, view.copy()))
+        np.testing.assert_allclose(ours, packed, rtol=1e-5, atol=1e-6)

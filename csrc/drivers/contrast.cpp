@@ -34,6 +34,27 @@ std::vector<float> border_rescaling(const std::vector<double>& weights, Index le
   return rescaling;
 }
 
+// The loader's own complaint would name the limit of pixels, which is higher.
+template <class Read>
+void reading_maps(Read read) {
+  try {
+    read();
+  } catch (const std::invalid_argument&) {
+    throw std::invalid_argument(
+        "The maps contain NaN, infinity or values beyond 1e15, whose squares are too large. "
+        "Replace or rescale them.");
+  }
+}
+
+// Whether the batch is a C-ordered float array of (images, channels, height, width).
+bool is_packed(const ImageBatch& batch) {
+  const PixelView& view = batch.first;
+  const Index row = view.width * sizeof(float), plane = view.height * row;
+  return view.type == PixelType::f32 && view.column_stride == sizeof(float) &&
+         view.row_stride == row && (view.channels == 1 || view.channel_stride == plane) &&
+         (batch.count == 1 || view.image_stride == view.channels * plane);
+}
+
 Index run_length(Index area) {
   return round_up(divide_up(area, divide_up(area, kContrastRun)), kMaxLanes);
 }
@@ -83,13 +104,7 @@ void Contrast::blur(const Team& team, const float* planes, Index count, float* b
                         kSize,
                         kSize,
                         height_ * width_ * kSize};
-  try {
-    correlate(team, gaussian_, {first, count}, blurred);
-  } catch (const std::invalid_argument&) {
-    throw std::invalid_argument(
-        "The maps contain NaN, infinity or values beyond 1e15, whose squares are too large. "
-        "Replace or rescale them.");
-  }
+  reading_maps([&] { correlate(team, gaussian_, {first, count}, blurred); });
 }
 
 void Contrast::solve(const Team& team, Index count) {
@@ -129,15 +144,28 @@ void Contrast::solve(const Team& team, Index count) {
   });
 }
 
-void normalize_contrast(const Team& team, const float* values, Index count, Index maps,
-                        Index height, Index width, Index window, float* normalized) {
+void normalize_contrast(const Team& team, const ImageBatch& batch, Index window,
+                        float* normalized) {
   const ContrastKernels& steps = kernels<ContrastKernels>();
-  const Index area = height * width;
+  const Index count = batch.count, maps = batch.channels();
+  const Index height = batch.height(), width = batch.width(), area = height * width;
+  // Other layouts and types are loaded into the output, and normalised there.
+  const bool as_given = is_packed(batch);
+  const float* values = as_given ? reinterpret_cast<const float*>(batch.first.data) : normalized;
+  const Index band = std::min(height, divide_up(kGroupValues, maps * width));
+  const Index bands = divide_up(height, band);
   const Index group = std::clamp<Index>(kGroupValues / ((maps + 3) * area), 1, count);
   const double cycles = double(group) * area * (maps + window / 2);
   share_jobs(team, divide_up(count, group), cycles, [&](const Team& crew) {
     return [&, contrast = Contrast(group, height, width, window)](Index job) mutable {
       const Index start = job * group * maps * area, images = std::min(group, count - job * group);
+      crew.for_each(as_given ? 0 : images * bands, 0.5 * images * maps * area, [&](Index task) {
+        const Index image = job * group + task / bands, top = task % bands * band;
+        reading_maps([&] {
+          batch.load(image, {top, 0, std::min(band, height - top), width},
+                     normalized + image * maps * area + top * width, width, area);
+        });
+      });
       for_each_run(crew, images, area, 0.5 * maps, [&](Index image, Index first, Index pixels) {
         const Index at = image * area + first;
         steps.spread({values + start + image * maps * area + first, maps, area, pixels},

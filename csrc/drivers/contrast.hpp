@@ -34,8 +34,8 @@ class Contrast {
   UnclearedBuffer<float> means_, variances_, offsets_;
 };
 
-// `values` and `normalized` are (count, maps, height, width).
-void normalize_contrast(const Team& team, const float* values, Index count, Index maps,
-                        Index height, Index width, Index window, float* normalized);
+// The images' channels are the maps, and `normalized` is (count, maps, height, width).
+void normalize_contrast(const Team& team, const ImageBatch& images, Index window,
+                        float* normalized);
 
 }  // namespace sf

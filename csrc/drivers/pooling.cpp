@@ -30,6 +30,38 @@ void fold_across(const Reduction& reduction, const MapTile& tile, Overlap across
   }
 }
 
+// Many channels that lie side by side are pooled as they are, with the channels across the lanes.
+void pool_channels(const Team& team, const Pooling& pooling, const ImageBatch& images,
+                   float* pooled) {
+  const Index channels = images.channels(), cells = pooling.cells();
+  ImageBatch rows = images;
+  rows.first.width *= channels, rows.first.channels = 1;
+  rows.first.column_stride = images.first.channel_stride;
+  const Index area = divide_up(kValuesATask, channels);
+  const Index width = std::min({images.width(), kWidestMapTile, area});
+  const Index height = std::min({images.height(), kTallestMapTile, divide_up(area, width)});
+  team.run(images.count, 0.5 * images.count * images.height() * rows.width(), [&] {
+    return [&, values = Buffer<float>(height * width * channels),
+            totals = Buffer<float>()](Index image) mutable {
+      totals.assign(cells * channels, pooling.reduction().identity);
+      for (Index y = 0; y < images.height(); y += height) {
+        for (Index x = 0; x < images.width(); x += width) {
+          const Rect place{y, x, std::min(height, images.height() - y),
+                           std::min(width, images.width() - x)};
+          const Index run = place.width * channels;
+          rows.load(image, {y, x * channels, place.height, run}, values.data(), run, 0);
+          pool_tile(pooling, {place, values.data(), channels, channels, nullptr, nullptr, 0},
+                    totals.data());
+        }
+      }
+      float* to = pooled + image * channels * cells;
+      for (Index c = 0; c < channels; ++c) {
+        for (Index cell = 0; cell < cells; ++cell) *to++ = totals[cell * channels + c];
+      }
+    };
+  });
+}
+
 }  // namespace
 
 Index Pooling::cells() const {
@@ -69,6 +101,10 @@ void pool_planes(const Team& team, const Pooling& pooling, const ImageBatch& ima
                  float* pooled) {
   const Reduction& reduction = pooling.reduction();
   const Index channels = images.channels(), area = images.height() * images.width();
+  if (channels >= kMaxLanes && images.width() == width &&
+      images.first.column_stride == channels * images.first.channel_stride) {
+    return pool_channels(team, pooling, images, pooled);
+  }
   const Index height = area / width, cells = pooling.cells();
   const Index band = std::min(height, divide_up(Tiling::kArea, width * channels));
   const Index pitch = round_up(width, kMaxLanes),

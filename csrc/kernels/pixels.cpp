@@ -61,29 +61,126 @@ SF_INLINE Ints widest(Ints so_far, const float* row, Index count) {
   return so_far;
 }
 
+struct Backwards {
+  static constexpr std::uint32_t get(std::size_t lane, std::size_t lanes) {
+    return lanes - 1 - lane;
+  }
+};
+
+SF_INLINE void reverse_row(float* left, Index count) {
+  const auto order = simd::make_batch_constant<std::uint32_t, Backwards, Floats::arch_type>();
+  for (; count >= kLanes; left += kLanes, count -= 2 * kLanes) {
+    float* right = left + count - kLanes;
+    const Floats first = load(left), last = load(right);
+    store(left, simd::swizzle(last, order));
+    store(right, simd::swizzle(first, order));
+  }
+  for (float* right = left + count - 1; left < right; ++left, --right) {
+    const float first = *left;
+    *left = *right, *right = first;
+  }
+}
+
+// A row of `width` pixels, `step` apart, at each of which `length` values lie side by side. Value k
+// belongs to channel k % channels of output row k / channels.
+template <class T>
+struct Runs {
+  const T* data;
+  Index width, step, length, channels;
+};
+
+// Transposes runs into rows, a square of vectors at a time.
+template <class T>
+void transpose_runs(Runs<T> runs, float* planes, Index pitch, Index plane_stride) {
+  // A vector may read on into the runs that follow in memory, but not past the last.
+  const Index end = greater<Index>(0, (runs.width - 1) * runs.step) + runs.length;
+  for (Index x = 0; x < runs.width; x += kLanes) {
+    const Index lanes = lesser(kLanes, runs.width - x);
+    float* row = planes + x;
+    for (Index first = 0, channel = 0; first < runs.length; first += kLanes) {
+      const Index count = lesser(kLanes, runs.length - first);
+      alignas(64) float values[kLanes][kLanes];
+      SF_KEEP_LOOP
+      for (Index i = 0; i < kLanes; ++i) {
+        const Index at = (x + lesser(i, lanes - 1)) * runs.step + first;
+        if (at + kLanes <= end) {
+          convert<kLanes>(runs.data + at, values[i]);
+        } else {
+          SF_KEEP_LOOP
+          for (Index k = 0; k < kLanes; ++k)
+            values[i][k] = k < count ? float(runs.data[at + k]) : 0;
+        }
+      }
+      Floats square[kLanes];
+      SF_UNROLL
+      for (Index i = 0; i < kLanes; ++i) square[i] = load(values[i]);
+      simd::transpose(square, square + kLanes);
+      for (Index k = 0; k < count; ++k) {
+        float* to = row + channel * plane_stride;
+        lanes == kLanes ? store(to, square[k]) : store(to, square[k], lanes);
+        if (++channel == runs.channels) channel = 0, row += pitch;
+      }
+    }
+  }
+}
+
+// Loads the layouts whose values lie side by side along the rows or channels. Returns false for
+// others.
+template <class T>
+bool load_across(const PixelView& view, float* planes, Index pitch, Index plane_stride) {
+  constexpr Index kSize = sizeof(T), kFewest = 4;
+  const Index step = view.column_stride / kSize, channels = view.channels;
+  const bool is_packed = channels == 1 || view.channel_stride == kSize;
+  const auto load_each = [&](Index count, Index stride, Index to_stride, Index length, Index own) {
+    for (Index i = 0; i < count; ++i) {
+      const T* data = reinterpret_cast<const T*>(view.data + i * stride);
+      transpose_runs<T>({data, view.width, step, length, own}, planes + i * to_stride, pitch,
+                        plane_stride);
+    }
+    return true;
+  };
+  if (view.height >= kFewest && is_packed && view.row_stride == channels * kSize) {
+    return load_each(1, 0, 0, view.height * channels, channels);
+  }
+  if (view.height >= kFewest && view.row_stride == kSize) {
+    return load_each(channels, view.channel_stride, plane_stride, view.height, 1);
+  }
+  return is_packed && channels >= kFewest &&
+         load_each(view.height, view.row_stride, pitch, channels, channels);
+}
+
 template <class T>
 bool load_typed(const PixelView& view, float* planes, Index pitch, Index plane_stride) {
   constexpr Index kSize = sizeof(T);
-  const Index width = view.width, step = view.column_stride / kSize;
+  const Index width = view.width, given_step = view.column_stride / kSize;
+  // A mirrored row is read from its other end, and then reversed.
+  const bool mirrored = given_step < 0;
+  const Index step = mirrored ? -given_step : given_step;
   const bool interleaved = view.channels == 3 && step == 3 && view.channel_stride == kSize;
+  const bool loaded =
+      step != 1 && !interleaved && load_across<T>(view, planes, pitch, plane_stride);
+  if (loaded && !std::is_floating_point_v<T>) return true;
   Ints largest(0);
   for (Index y = 0; y < view.height; ++y) {
     const T* row = reinterpret_cast<const T*>(view.data + y * view.row_stride);
+    const T* lowest = mirrored ? row - (width - 1) * step : row;
     float* to = planes + y * pitch;
-    if (step == view.channels) prefetch_ahead(row, width * step * kSize, view.image_stride);
-    if (interleaved) split_row(row, width, to, to + plane_stride, to + 2 * plane_stride);
+    if (step == view.channels) prefetch_ahead(lowest, width * step * kSize, view.image_stride);
+    if (interleaved) split_row(lowest, width, to, to + plane_stride, to + 2 * plane_stride);
     for (Index c = 0; c < view.channels; ++c, to += plane_stride) {
-      const T* from = row + c * (view.channel_stride / kSize);
+      const Index channel = c * (view.channel_stride / kSize);
       if (step == 1) {
-        convert_row(from, to, width);
-      } else if (!interleaved) {
-        for (Index x = 0; x < width; ++x) to[x] = float(from[x * step]);
+        convert_row(lowest + channel, to, width);
+      } else if (!interleaved && !loaded) {
+        for (Index x = 0; x < width; ++x) to[x] = float(row[channel + x * given_step]);
       }
       if constexpr (std::is_floating_point_v<T>) {
         // Floats are read at their source, which spares waiting for the stores.
         const bool as_given = std::is_same_v<T, float> && step == 1;
-        largest = widest(largest, as_given ? reinterpret_cast<const float*>(from) : to, width);
+        largest = widest(largest, as_given ? reinterpret_cast<const float*>(lowest + channel) : to,
+                         width);
       }
+      if (mirrored && (step == 1 || interleaved)) reverse_row(to, width);
     }
   }
   return simd::all(largest <= simd::bitwise_cast<std::int32_t>(Floats(kMaxPixel)));
@@ -95,7 +192,16 @@ bool load_planes(const PixelView& view, float* planes, Index pitch, Index plane_
       load_typed<std::uint64_t>, load_typed<std::int8_t>,   load_typed<std::int16_t>,
       load_typed<std::int32_t>,  load_typed<std::int64_t>,  load_typed<float>,
       load_typed<double>};
-  return kByType[int(view.type)](view, planes, pitch, plane_stride);
+  // Rows and channels that run backwards in memory are read forwards, and written backwards.
+  PixelView ahead = view;
+  const auto face_forwards = [&](Index count, Index& stride, Index& to_stride) {
+    if (stride >= 0) return;
+    ahead.data += (count - 1) * stride, planes += (count - 1) * to_stride;
+    stride = -stride, to_stride = -to_stride;
+  };
+  face_forwards(view.height, ahead.row_stride, pitch);
+  face_forwards(view.channels, ahead.channel_stride, plane_stride);
+  return kByType[int(view.type)](ahead, planes, pitch, plane_stride);
 }
 
 // A run is copied as whole vectors, and the next run overwrites the excess.

@@ -39,6 +39,4 @@ def local_contrast_normalize(
     """
     maps, window = check_maps(maps), check_window("window", window)
     require_memory(4 * maps.size, "The normalised maps", "Pass fewer images a call.")
-    with np.errstate(over="ignore"):  # the kernel names the cause
-        maps = np.ascontiguousarray(maps, np.float32)
-    return _core.normalize_contrast(maps, window, thread_count(n_jobs))
+    return _core.normalize_contrast(maps.transpose(0, 2, 3, 1), window, thread_count(n_jobs))

@@ -94,7 +94,12 @@ def check_maps(maps: ArrayLike) -> np.ndarray:
 def pool(maps: np.ndarray, levels: list[Level], pooling: str, threads: int) -> np.ndarray:
     """Pool checked ``(n, maps, H, W)`` into ``(n, maps, cells)``."""
     n, count, height, width = maps.shape
-    planes = maps.reshape(n * count, 1, height * width, 1)
+    if maps.flags.c_contiguous:  # short rows are read as one
+        planes = maps.reshape(n * count, 1, height * width, 1)
+    elif count > 1 and abs(maps.strides[1]) < abs(maps.strides[3]):
+        planes = maps.transpose(0, 2, 3, 1)
+    else:
+        planes = maps.reshape(n * count, height, width, 1)
     return _core.pool_maps(planes, width, levels, pooling == "max", threads).reshape(n, count, -1)
 
 
