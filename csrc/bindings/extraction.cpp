@@ -83,10 +83,9 @@ View make_view(const Layer& layer, const py::array& array, const LevelArrays& le
 }
 
 // `out` is float32, or int8 if `steps` are given.
-void extract(const Extraction& extraction,
-             const std::vector<std::pair<py::array, LevelArrays>>& arrays, bool takes_maximum,
-             bool unit_length, const std::optional<AffineArrays>& standard, py::array out,
-             std::optional<Output<float>> steps, int threads) {
+void extract(Extraction& extraction, const std::vector<std::pair<py::array, LevelArrays>>& arrays,
+             bool takes_maximum, bool unit_length, const std::optional<AffineArrays>& standard,
+             py::array out, std::optional<Output<float>> steps, int threads) {
   require(!arrays.empty() && !(takes_maximum && extraction.second_order),
           "there is no such pooling");
   std::vector<View> views;
@@ -110,7 +109,9 @@ void extract(const Extraction& extraction,
                          steps ? nullptr : static_cast<float*>(out.mutable_data()),
                          static_cast<std::int8_t*>(out.mutable_data()),
                          steps ? steps->mutable_data() : nullptr};
-  with_team(threads, [&](const Team& team) { extract_pooled(team, extraction, views, output); });
+  const Winograd* winograd = extraction.winograd_for(views[0].images.height());  // under the GIL
+  with_team(threads,
+            [&](const Team& team) { extract_pooled(team, extraction, winograd, views, output); });
 }
 
 void normalize_patches(Output<float> patches, float floor) {
@@ -120,17 +121,12 @@ void normalize_patches(Output<float> patches, float floor) {
                                      floor, gains.data());
 }
 
-Output<float> normalize_maps(const Input<float>& maps, Index window, int threads) {
-  require(maps.ndim() == 4 && maps.size() > 0, "maps must be a 4-D array that is not empty");
-  require(maps.shape(2) <= kMaxSide && maps.shape(3) <= kMaxSide, "maps are too large");
+Output<float> normalize_maps(const py::array& array, Index window, int threads) {
+  const ImageBatch maps = image_batch(array);
   require_window(window);
-  const Index count = maps.shape(0), depth = maps.shape(1), height = maps.shape(2),
-              width = maps.shape(3);
-  Output<float> normalized({count, depth, height, width});
+  Output<float> normalized({maps.count, maps.channels(), maps.height(), maps.width()});
   float* data = normalized.mutable_data();
-  with_team(threads, [&](const Team& team) {
-    normalize_contrast(team, maps.data(), count, depth, height, width, window, data);
-  });
+  with_team(threads, [&](const Team& team) { normalize_contrast(team, maps, window, data); });
   return normalized;
 }
 

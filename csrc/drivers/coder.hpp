@@ -38,7 +38,7 @@ struct Layer {
 
 class Coder {
  public:
-  Coder(const Layer& layer, const std::optional<Winograd>& winograd, const ImageBatch& images)
+  Coder(const Layer& layer, const Winograd* winograd, const ImageBatch& images)
       : layer_(layer), winograd_(winograd), images_(images) {}
 
   // Writes one row of codes for each position of the tile. There must be room for whole strips.
@@ -54,7 +54,7 @@ class Coder {
   void respond(Index image, Rect tile, float* responses, Index pitch);
 
   const Layer& layer_;
-  const std::optional<Winograd>& winograd_;
+  const Winograd* winograd_;
   const ImageBatch& images_;
   Index plane_width_ = 0, plane_stride_ = 0;
   Buffer<float> planes_, patches_, whitened_, gains_, row_gains_;

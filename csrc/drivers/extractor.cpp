@@ -30,7 +30,7 @@ double cycles_a_patch(const Extraction& extraction) {
 // Makes the row of one view of an image.
 class Extractor {
  public:
-  Extractor(const Team& crew, const Extraction& extraction, const std::optional<Winograd>& winograd,
+  Extractor(const Team& crew, const Extraction& extraction, const Winograd* winograd,
             const View& view)
       : crew_(crew),
         extraction_(extraction),
@@ -211,15 +211,20 @@ Index Extraction::cell_width() const {
   return projection ? projection->outputs() : layer.maps();
 }
 
-void extract_pooled(const Team& team, const Extraction& extraction, const std::vector<View>& views,
-                    const RowOutput& output) {
+const Winograd* Extraction::winograd_for(Index height) {
+  const Rect& patch = layer.patch;
+  const Index taps =
+      Winograd::best_taps(layer.filters, patch, positions(height, patch.height, patch.y));
+  return taps ? &winograds.try_emplace(taps, layer.filters, patch, taps).first->second : nullptr;
+}
+
+void extract_pooled(const Team& team, const Extraction& extraction, const Winograd* winograd,
+                    const std::vector<View>& views, const RowOutput& output) {
   const Rect& patch = extraction.layer.patch;
   const ImageBatch& images = views[0].images;
   const double patches =
       double(views.size()) * images.height() * images.width() / patch.y / patch.x;
   const Index width = extraction.cell_width() * views[0].pooling.cells();
-  const auto winograd = Winograd::plan(extraction.layer.filters, patch,
-                                       positions(images.height(), patch.height, patch.y));
   share_jobs(team, images.count, patches * cycles_a_patch(extraction), [&](const Team& crew) {
     std::vector<Extractor> extractors;
     for (const View& view : views) extractors.emplace_back(crew, extraction, winograd, view);

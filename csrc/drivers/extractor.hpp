@@ -1,6 +1,8 @@
 // From images to pooled codes. The maps exist only in scratch memory, a wave of tiles at a time.
 #pragma once
 
+#include <map>
+
 #include "drivers/coder.hpp"
 #include "drivers/pooling.hpp"
 
@@ -16,12 +18,16 @@ struct ContrastSettings {
 struct Extraction {
   Layer layer;
   ContrastSettings contrast;
-  bool second_order;                 // pools the products of pairs of maps
-  bool takes_root;                   // of the pooled values, keeping their signs
-  std::optional<Affine> projection;  // of each cell's maps, after that
+  bool second_order;                         // pools the products of pairs of maps
+  bool takes_root;                           // of the pooled values, keeping their signs
+  std::optional<Affine> projection;          // of each cell's maps, after that
+  std::map<Index, Winograd> winograds = {};  // by their taps, as calls have needed them
 
   // The values of each cell. A row is (cells, pairs) if second order, and else (maps, cells).
   Index cell_width() const;
+  // Returns the transformed filters for images of some height, or null if they do not pay. What it
+  // returns stays valid, but two threads must not call it at once.
+  const Winograd* winograd_for(Index height);
 };
 
 // One way of looking at all the images, such as in a mirror. Views have as many cells.
@@ -39,7 +45,7 @@ struct RowOutput {
   float* steps;                 // one step an image
 };
 
-void extract_pooled(const Team& team, const Extraction& extraction, const std::vector<View>& views,
-                    const RowOutput& output);
+void extract_pooled(const Team& team, const Extraction& extraction, const Winograd* winograd,
+                    const std::vector<View>& views, const RowOutput& output);
 
 }  // namespace sf

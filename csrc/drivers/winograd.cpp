@@ -22,7 +22,7 @@ PointMatrix filter_transform(Index taps) {
   return transform;
 }
 
-std::optional<Winograd> Winograd::plan(const Affine& filters, Rect patch, Index height) {
+Index Winograd::best_taps(const Affine& filters, Rect patch, Index height) {
   // In multiply-adds a filter. Finishing a strip and transforming its pixels cost about so many.
   const double finishing = 40, transforming = 1000.0 / patch.width / filters.outputs();
   double least = double(filters.inputs()) * height;
@@ -33,7 +33,7 @@ std::optional<Winograd> Winograd::plan(const Affine& filters, Rect patch, Index 
         divide_up(height, kPoints + 1 - taps) * (depth * (kPoints + transforming) + finishing);
     if (cost < least) least = cost, best = taps;
   }
-  return best ? std::optional(Winograd(filters, patch, best)) : std::nullopt;
+  return best;
 }
 
 Winograd::Winograd(const Affine& filters, Rect patch, Index taps)

@@ -3,8 +3,6 @@
 // into bands of t rows, whose products add.
 #pragma once
 
-#include <optional>
-
 #include "drivers/affine.hpp"
 #include "drivers/images.hpp"
 #include "drivers/scratch.hpp"
@@ -22,9 +20,11 @@ class Winograd {
     std::vector<Index> runs;
   };
 
-  // Returns nothing if multiplying the patches themselves is as fast, for maps of `height` rows.
-  // The y and x of `patch` are its strides.
-  static std::optional<Winograd> plan(const Affine& filters, Rect patch, Index height);
+  // Returns the best t for maps of `height` rows, or 0 if multiplying the patches themselves is as
+  // fast. The y and x of `patch` are its strides.
+  static Index best_taps(const Affine& filters, Rect patch, Index height);
+
+  Winograd(const Affine& filters, Rect patch, Index taps);
 
   // The rows of responses in a strip, and the rows of pixels that it reads.
   Index rows() const { return rows_; }
@@ -36,8 +36,6 @@ class Winograd {
              float* responses, Index pitch, Scratch& scratch) const;
 
  private:
-  Winograd(const Affine& filters, Rect patch, Index taps);
-
   Rect patch_;
   Index taps_, rows_, bands_, channels_, depth_, filters_;
   const MatrixKernels* matrices_;

@@ -2,13 +2,16 @@
 
 import functools
 import math
+import weakref
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import linalg
 
 from shallowfast import _core
-from shallowfast._runtime import serial_blas
+from shallowfast._spectra import covariance
+from shallowfast._tasks import even_slices, map_tasks, threads_for
 from shallowfast.ops._lasso import lasso
 from shallowfast.ops._patches import extract_patches
 from shallowfast.ops._pooling import Level
@@ -20,8 +23,11 @@ _BY_DISTANCE = ("triangle", "vq", "llc")
 KEPT_BYTES = 2**26
 # For second-order pooling: 1 would whiten fully, and the responses have a mean squared norm of 1.
 _PARTIAL_WHITENING, _CONSTANT = 0.75, 0.2
+_FLOOR_ROWS = 4096
 _LASSO_TOL = 1e-3
-_ROWS_A_STEP = 4096
+_ROWS_A_STEP = 2048
+
+_extractions: dict[int, tuple[list[Any], _core.Extraction]] = {}
 
 
 @dataclass(frozen=True)
@@ -38,50 +44,47 @@ class Coding:
 
 def normalize(patches: np.ndarray, share: float) -> float:
     """Standardise each row in place, and return the floor that was added to the variances."""
-    floor = share * float(patches[:_ROWS_A_STEP].var(dtype=np.float64))
+    floor = share * float(patches[:_FLOOR_ROWS].var(dtype=np.float64))
     floor = floor if floor > 1e-35 else 1.0
     _core.normalize_patches(patches, floor)
     return floor
 
 
-def covariance(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the mean and the covariance in float64."""
-    mean = rows.mean(axis=0, dtype=np.float64)
-    scatter = np.zeros((len(mean), len(mean)))
-    for start in range(0, len(rows), _ROWS_A_STEP):
-        centred = rows[start : start + _ROWS_A_STEP] - mean
-        scatter += centred.T @ centred
-    return mean, scatter / len(rows)
-
-
-def whiten(patches: np.ndarray, ridge: float | None) -> np.ndarray:
+def whiten(patches: np.ndarray, ridge: float | None, threads: int = 1) -> np.ndarray:
     """Centre the rows, scale them to a mean variance of 1 and, with a ridge, apply ZCA, in place.
 
     Returns the map as ``(size, size + 1)``, whose last column is the offset.
     """
-    mean, scatter = covariance(patches)
+    mean, scatter = covariance(patches, threads)
     variance = np.trace(scatter) / len(mean)
     variance = variance if variance > 1e-35 else 1.0
     matrix = np.eye(len(mean))
     if ridge is not None:
-        values, vectors = linalg.eigh(scatter / variance)
+        values, vectors = linalg.eigh(scatter / variance, driver="evd")
         matrix = vectors / np.sqrt(np.maximum(values, 0) + ridge) @ vectors.T
     matrix /= math.sqrt(variance)
     whitening = np.column_stack([matrix, -matrix @ mean]).astype(np.float32)
-    _apply(whitening, patches)
+    _apply(whitening, patches, threads)
     return whitening
 
 
-def _apply(whitening: np.ndarray, patches: np.ndarray) -> None:
-    for start in range(0, len(patches), _ROWS_A_STEP):
-        rows = patches[start : start + _ROWS_A_STEP]
-        rows[:] = rows @ whitening[:, :-1].T + whitening[:, -1]
+def _apply(whitening: np.ndarray, patches: np.ndarray, threads: int) -> None:
+    matrix, offset = (np.ascontiguousarray(x.T) for x in _affine(whitening))
+
+    def apply(part: slice) -> None:
+        np.add(patches[part] @ matrix, offset, out=patches[part])
+
+    map_tasks(
+        apply,
+        even_slices(len(patches), _ROWS_A_STEP),
+        threads_for(patches.size * len(matrix), threads),
+    )
 
 
-def principal_axes(rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+def principal_axes(rows: np.ndarray, count: int, threads: int = 1) -> tuple[np.ndarray, np.ndarray]:
     """Return a projection on at most ``count`` axes, whose last column is the offset, and the
     variance along each."""
-    mean, scatter = covariance(rows)
+    mean, scatter = covariance(rows, threads)
     variances, axes = linalg.eigh(
         scatter, subset_by_index=(max(len(mean) - count, 0), len(mean) - 1)
     )
@@ -90,13 +93,15 @@ def principal_axes(rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray
     return np.column_stack([axes, -axes @ mean]).astype(np.float32), variances[::-1].clip(0)
 
 
-def paired_components(patches: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+def paired_components(
+    patches: np.ndarray, count: int, threads: int = 1
+) -> tuple[np.ndarray, np.ndarray]:
     """Return the atoms and biases of the linear layer whose responses are multiplied in pairs.
 
     They are the principal axes of centred patches, partly whitened, and last a constant, whose
     products with the others are their means.
     """
-    projection, variances = principal_axes(patches, count - 1)
+    projection, variances = principal_axes(patches, count - 1, threads)
     gains = (variances + 1e-4 * variances[0] + 1e-30) ** (-_PARTIAL_WHITENING / 2)
     gains /= math.sqrt(variances @ gains**2) or gains[0]
     atoms, biases = np.zeros((count, patches.shape[1])), np.zeros(count)
@@ -151,6 +156,19 @@ class Layer:
 
     @functools.cached_property
     def _extraction(self) -> _core.Extraction:
+        """Laying the filters out takes longer than a small image does, so the result is kept.
+
+        It is kept outside the estimator, for as long as the filters live and nothing changes.
+        """
+        state = [_core.active_isa(), KEPT_BYTES, *map(_contents, vars(self).values())]
+        known, extraction = _extractions.get(key := id(self.filters), (None, None))
+        if extraction is None:
+            weakref.finalize(self.filters, _extractions.pop, key, None)
+        if extraction is None or known != state:
+            _extractions[key] = state, (extraction := self._lay_out())
+        return extraction
+
+    def _lay_out(self) -> _core.Extraction:
         is_fused = self.coding.name != "sparse"
         return _core.Extraction(
             channels=self.filters.shape[1],
@@ -162,7 +180,7 @@ class Layer:
             coding=_CODINGS.index(self.coding.name),
             parameter=self.coding.parameter,
             neighbours=min(self.coding.neighbours, len(self.filters)),
-            atoms=np.ascontiguousarray(self.atoms),
+            atoms=self.atoms.copy() if self.coding.name == "llc" else np.empty(0, np.float32),
             contrast_window=self.coding.contrast_window,
             kept_bytes=KEPT_BYTES,
             second_order=self.coding.name == "linear",
@@ -189,11 +207,14 @@ class Layer:
             rows = patches.reshape(-1, atoms.shape[1])
             if self.contrast_floor:
                 _core.normalize_patches(rows, self.contrast_floor)
-            with serial_blas():
-                _apply(self.whitening, rows)
+            _apply(self.whitening, rows, threads)
             codes = lasso(rows, atoms, self.coding.parameter, tol=_LASSO_TOL, n_jobs=threads)
             maps.append(np.abs(codes, out=codes).reshape(*patches.shape[:3], -1))
         return maps[0] if len(maps) == 1 else np.concatenate(maps)
+
+
+def _contents(value: Any) -> Any:
+    return (value.shape, value.tobytes()) if isinstance(value, np.ndarray) else value
 
 
 def _affine(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
