@@ -13,7 +13,8 @@ T = TypeVar("T")
 
 
 def is_integer(value: Any) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool)
+    # Asking an abstract class is slow, so the usual type goes first.
+    return type(value) is int or (isinstance(value, Integral) and not isinstance(value, bool))
 
 
 def is_sequence(value: Any) -> bool:
@@ -32,7 +33,9 @@ def check_integer(name: str, value: Any, minimum: int = 1, maximum: int = 2**31 
 def check_number(name: str, value: Any, *, positive: bool = False) -> float:
     """Return a finite number that is not negative and, if ``positive``, not zero."""
     number = math.nan
-    if isinstance(value, Real) and not isinstance(value, bool):
+    if type(value) is float:
+        number = value
+    elif is_integer(value) or (isinstance(value, Real) and not isinstance(value, bool)):
         with suppress(OverflowError):
             number = float(value)
     if not 0 <= number < math.inf or (positive and number == 0):

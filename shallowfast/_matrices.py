@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from shallowfast import _core
-from shallowfast._rows import as_rows, compiled_rows
+from shallowfast._rows import as_rows, compiled_rows, sparse_kernel_pays
 from shallowfast.ops._histograms import Blocks, histogram_matrix
 
 # More rows a call would push a slab's partial sums out of the cache.
@@ -128,13 +128,11 @@ class StoredMatrix(CompiledMatrix):
         """With ``harmonic``, both must be sparse and positive, and a product is ab / (a + b)."""
         other = other.stored()
         a, b = self.features, other.features
-        if isinstance(a, _core.SparseFeatures) and isinstance(b, _core.SparseFeatures):
+        if harmonic or sparse_kernel_pays(self.values, other.values):
+            assert isinstance(a, _core.SparseFeatures)
+            assert isinstance(b, _core.SparseFeatures)
             return a.gram(b, harmonic, other.threads)
-        gram = np.zeros((self.n_rows, other.n_rows))
-        for start in range(0, self.n_columns, 2048):
-            own = self.values[:, start : start + 2048].astype(np.float64)
-            gram += own @ (own if other is self else other.values[:, start : start + 2048]).T
-        return gram
+        return _core.row_products(a, b, other.threads)
 
 
 class ByteMatrix(CompiledMatrix):

@@ -4,12 +4,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
+from sklearn.utils.validation import validate_data
 
 from shallowfast import _core
 from shallowfast._runtime import require_memory
-from shallowfast._tasks import even_slices, map_tasks
+from shallowfast._tasks import even_slices, map_tasks, threads_for
 
 Rows: TypeAlias = Any  # a 2-D ndarray or a csr_array, of float32 or float64
+# In dense multiply-adds: one entry against 16 rows in the sparse kernel, and copying one entry.
+_SPARSE_STEP, _ENTRY_COPY = 110, 100
 
 
 def working_dtype(*arrays: Any) -> type[np.floating]:
@@ -28,6 +31,37 @@ def real_array(name: str, values: Any, *, or_sparse: bool = False) -> Any:
     return array
 
 
+def is_plain(X: Any) -> bool:
+    """Whether ``X`` is a matrix of real numbers that scikit-learn's checks would leave as it is."""
+    return (
+        type(X) in (np.ndarray, sp.csr_array, sp.csr_matrix)
+        and X.ndim == 2
+        and min(X.shape) > 0
+        and X.dtype.kind in "iuf"
+    )
+
+
+def is_as_at_fit(estimator: Any, X: Any) -> bool:
+    """Whether only the values of ``X`` are left to check."""
+    state = vars(estimator)
+    return (
+        is_plain(X)
+        and X.shape[1] == state.get("n_features_in_")
+        and "feature_names_in_" not in state
+    )
+
+
+def validated(estimator: Any, X: Any, reset: bool, dtype: Any = None) -> Any:
+    """scikit-learn's ``validate_data``, with a short cut for the usual input."""
+    if not reset and is_as_at_fit(estimator, X):
+        with np.errstate(over="ignore", invalid="ignore"):
+            rows = X.astype(dtype or X.dtype, copy=False)
+            values = rows.data if sp.issparse(rows) else rows
+            if X.dtype.kind != "f" or np.isfinite(np.vecdot(values, values)).all():
+                return rows
+    return validate_data(estimator, X, reset=reset, accept_sparse="csr", dtype=dtype or "numeric")
+
+
 def as_rows(name: str, array: Any, dtype: type[np.floating]) -> Rows:
     if array.ndim != 2:
         raise ValueError(
@@ -37,6 +71,8 @@ def as_rows(name: str, array: Any, dtype: type[np.floating]) -> Rows:
         return np.require(array, dtype, "AE" if array.flags.forc else "ACE")
     # A new wrapper would forget that its entries are in order, and read them all again.
     is_ready = array.format == "csr" and array.dtype == dtype and array.has_canonical_format
+    if is_ready and type(array) is sp.csr_array:
+        return array
     rows = sp.csr_array(array, dtype=dtype)
     if is_ready:
         rows.has_canonical_format = True
@@ -100,9 +136,11 @@ def inner_products(a: Rows, b: Rows, threads: int = 1) -> np.ndarray:
         "Use fewer of them.",
     )
     if sp.issparse(a) and sp.issparse(b) and a.dtype == b.dtype == np.float32:
-        left, harmonic = compiled_rows(a, threads), False
+        left = compiled_rows(a, threads)
         right = left if a is b else compiled_rows(b, threads)
-        return left.gram(right, harmonic, threads).astype(a.dtype)
+        if sparse_kernel_pays(a, b):
+            return left.gram(right, False, threads).astype(a.dtype)
+        return _core.row_products(left, right, threads).astype(a.dtype)
     out = np.empty(shape, a.dtype)
     if sp.issparse(a) or sp.issparse(b):
         rows, other, view = (a, b, out) if sp.issparse(a) else (b, a, out.T)
@@ -120,8 +158,17 @@ def inner_products(a: Rows, b: Rows, threads: int = 1) -> np.ndarray:
     down = row_slices(shape[0])
     across = down if a is b else even_slices(shape[1], 2048)
     tiles = [(i, j) for i in down for j in across if a is not b or i.start <= j.start]
-    map_tasks(fill, tiles, threads)
+    map_tasks(fill, tiles, threads_for(out.size * a.shape[1], threads))
     return out
+
+
+def sparse_kernel_pays(a: Rows, b: Rows) -> bool:
+    """Whether ``a @ b.T`` is faster entry by entry than on blocks that are made dense."""
+    if not (sp.issparse(a) and sp.issparse(b)):
+        return False
+    (n, width), m = a.shape, b.shape[0]
+    blocks = n * (m + 16) * width + _ENTRY_COPY * (a.nnz * -(-m // 256) + b.nnz * -(-n // 768))
+    return _SPARSE_STEP * a.nnz * -(-m // 16) < blocks
 
 
 def compiled_rows(rows: Rows, threads: int) -> _core.SparseFeatures:

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator
 from numbers import Integral
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import joblib
 import psutil
@@ -65,7 +65,7 @@ def thread_count(n_jobs: int | None) -> int:
     """Turn ``n_jobs`` into a number of threads. None and -1 are all, -2 is all but one."""
     if n_jobs is None:
         return _default_threads()
-    if not isinstance(n_jobs, Integral) or n_jobs == 0:
+    if not isinstance(n_jobs, int | Integral) or n_jobs == 0:
         raise ValueError(f"n_jobs must be None or a non-zero integer, not {n_jobs!r}.")
     return min(int(n_jobs), 1024) if n_jobs > 0 else max(1, _default_threads() + 1 + int(n_jobs))
 
@@ -86,13 +86,18 @@ def _blas_libraries() -> threadpoolctl.ThreadpoolController:
     return threadpoolctl.ThreadpoolController().select(user_api="blas")
 
 
+def _set_blas_threads(counts: list[int]) -> None:
+    for library, count in zip(_blas_libraries().lib_controllers, counts, strict=True):
+        library.set_num_threads(count)
+
+
 class _SerialBlas:
     """Holds BLAS at one thread for as long as any Python thread asks for that."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.holders = 0
-        self.limiter: Any = None
+        self.counts: list[int] = []  # of each library's threads, to go back to
 
 
 _serial_blas = _SerialBlas()
@@ -107,7 +112,8 @@ def serial_blas() -> Iterator[None]:
     state = _serial_blas
     with state.lock:
         if state.holders == 0:
-            state.limiter = _blas_libraries().limit(limits=1)
+            state.counts = [x.get_num_threads() for x in _blas_libraries().lib_controllers]
+            _set_blas_threads([1] * len(state.counts))
         state.holders += 1
     try:
         yield
@@ -115,7 +121,7 @@ def serial_blas() -> Iterator[None]:
         with state.lock:
             state.holders -= 1
             if state.holders == 0:
-                state.limiter.restore_original_limits()
+                _set_blas_threads(state.counts)
 
 
 def _reset_after_fork() -> None:

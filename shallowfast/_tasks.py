@@ -10,6 +10,7 @@ from shallowfast._runtime import serial_blas
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_WORK_A_THREAD = 2e7
 _worker = threading.local()
 
 
@@ -44,6 +45,11 @@ def _run_in_turn(task: Callable[[Item], Result], items: Sequence[Item]) -> list[
         checkpoint()
         results.append(task(item))
     return results
+
+
+def threads_for(multiply_adds: float, threads: int) -> int:
+    """Return how many threads repay their start, for so much work at the speed of BLAS."""
+    return max(1, min(threads, int(multiply_adds / _WORK_A_THREAD)))
 
 
 def even_slices(count: int, most: int) -> list[slice]:

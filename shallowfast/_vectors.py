@@ -1,16 +1,17 @@
 """The input of estimators that work on vectors: arrays, images to flatten, or sparse features."""
 
+import math
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from shallowfast._dask import fetch
 from shallowfast._labels import check_labels
-from shallowfast._rows import Rows, as_rows, working_dtype
+from shallowfast._rows import Rows, as_rows, validated, working_dtype
 
 
 class VectorEstimator(BaseEstimator):
@@ -29,7 +30,7 @@ class VectorEstimator(BaseEstimator):
         return self._rows(X, reset=False)
 
     def _rows(self, X: Any, reset: bool) -> Rows:
-        array = validate_data(self, flattened(X), accept_sparse="csr", reset=reset)
+        array = validated(self, flattened(X), reset)
         return as_rows("X", array, working_dtype(array))
 
     def __sklearn_tags__(self) -> Tags:
@@ -45,5 +46,5 @@ def flattened(X: Any) -> Any:
             raise ValueError("Images are flattened into vectors, so they must all be of one size.")
         X = np.asarray(X)
     if not sp.issparse(X) and getattr(X, "ndim", 0) > 2:
-        return np.asarray(X).reshape(len(X), np.prod(X.shape[1:]))
+        return np.asarray(X).reshape(len(X), math.prod(X.shape[1:]))
     return X

@@ -11,7 +11,8 @@ import oracles
 import shallowfast as sf
 from shallowfast._images import check_images
 from shallowfast._linear import GramModel
-from shallowfast._matrices import CodeMatrix
+from shallowfast._matrices import CodeMatrix, StoredMatrix
+from shallowfast._spectra import leading_eigen, project
 from shallowfast.matching import _whitening
 
 X, y = oracles.textures(70, (12, 12))
@@ -63,11 +64,78 @@ def test_nearest_neighbour(isa, metric, net, samples):
 
 @pytest.mark.parametrize("metric", ORACLES)
 @pytest.mark.parametrize("convert", [np.asarray, sparse.csr_array])
-def test_pair_distances(metric, convert):
+def test_pair_distances(isa, metric, convert):
     first, second = DENSE[:30].copy(), DENSE[30:60]
     first[3] = 0
     expected = ORACLES[metric](first, second).diagonal()
     assert_allclose(sf.pair_distances(first, convert(second), metric), expected, rtol=1e-5)
+    assert_allclose(sf.pair_distances(convert(first), convert(second), metric), expected, rtol=1e-5)
+    for value in (np.nan, np.inf):
+        first[7, -1] = value
+        with pytest.raises(ValueError, match=r"NaN|infinity"):
+            sf.pair_distances(convert(first), convert(second), metric)
+
+
+@pytest.mark.parametrize("width", [40, 1100])
+@pytest.mark.parametrize("gallery_form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("probe_form", [np.asarray, sparse.csr_array])
+def test_nearest_neighbour_over_many_tiles(isa, rng, width, gallery_form, probe_form):
+    rows, labels = rng.normal(size=(1700, width)).clip(0), np.arange(1100) % 7
+    gallery, probes = gallery_form(rows[:1100]), probe_form(rows[1100:])
+    one, two = (
+        sf.NearestNeighborClassifier(n_jobs=n).fit(gallery, labels).class_distances(probes)
+        for n in (1, 2)
+    )
+    expected = cosine_distances(rows[1100:], rows[:1100])
+    assert_allclose(one.T, [expected[:, labels == c].min(axis=1) for c in range(7)], atol=1e-6)
+    assert_array_equal(one, two)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (17, 512), (900, 530)])
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_gram_matrix_of_stored_rows(isa, rng, shape, form):
+    rows = rng.integers(-2, 3, shape).astype(np.float32)
+    a, b = StoredMatrix(form(rows), 2), StoredMatrix(rows[::3], 2)
+    assert_array_equal(a.gram(a), rows @ rows.T)
+    assert_array_equal(a.gram(b), rows @ rows[::3].T)
+    assert_array_equal(b.gram(a), rows[::3] @ rows.T)
+
+
+@pytest.mark.parametrize("dtype", ["u1", ">i2", "f2", "f4"])
+@pytest.mark.parametrize(("n", "width", "outputs"), [(2, 5, 3), (301, 37, 1), (90, 1100, 70)])
+def test_projection(isa, rng, dtype, n, width, outputs):
+    rows = rng.integers(0, 9, (n, width)).astype(dtype)
+    mean, axes = (rng.integers(-3, 4, x).astype(np.float32) for x in (width, (outputs, width)))
+    for view in (rows, np.asfortranarray(rows)):
+        assert_array_equal(project(view, mean, axes, 2), (rows - mean) @ axes.T)
+
+
+@pytest.mark.parametrize("shape", [(900, 30), (900, 500), (500, 900)])
+def test_whitened_pca_of_many_dense_rows_far_from_zero(rng, shape):
+    rows = (100 + rng.normal(size=shape) / np.sqrt(1 + np.arange(shape[1]))).astype(np.float32)
+    model, expected = sf.WhitenedPCA(10), PCA(10, whiten=True, svd_solver="full")
+    ours, theirs = model.fit_transform(rows), expected.fit_transform(rows.astype(float))
+    assert_allclose(model.explained_variance_, expected.explained_variance_, rtol=1e-4)
+    oracles.assert_same_up_to_sign(ours.T, theirs.T, 2e-2)
+
+
+@pytest.mark.parametrize(
+    "spectrum",
+    [
+        1 / np.arange(1, 601),
+        np.r_[np.ones(40), np.zeros(560)] + 0.5,
+        np.r_[3.0, 2, 1, np.zeros(597)],
+        np.linspace(2, 1, 600),
+    ],
+    ids=["falling", "tied", "low rank", "flat"],
+)
+def test_leading_eigenvectors(rng, spectrum):
+    axes = np.linalg.qr(rng.normal(size=(600, 600)))[0]
+    matrix = axes * spectrum @ axes.T
+    values, vectors = leading_eigen(matrix, 20, 2)
+    assert_allclose(values, spectrum[:20], atol=1e-9)
+    assert_allclose(matrix @ vectors, vectors * values, atol=1e-6)
+    assert_allclose(vectors.T @ vectors, np.eye(20), atol=1e-9)
 
 
 def test_chi_square_refuses_negative_features():

@@ -27,7 +27,9 @@ def test_pyramid_pool(isa, rng, pooling):
 def test_pyramid_pool_reads_any_dtype_and_strides_on_any_threads(rng):
     maps = rng.integers(0, 256, (40, 30, 31, 50), np.uint8).transpose(0, 3, 1, 2)[:, :, ::-1]
     expected = ops.pyramid_pool(maps.astype(np.float32, order="C"), n_jobs=1)
-    assert_array_equal(ops.pyramid_pool(maps, n_jobs=3), expected)
+    pooled = ops.pyramid_pool(maps, n_jobs=3)
+    assert_array_equal(pooled, ops.pyramid_pool(maps.astype(np.float32), n_jobs=1))
+    assert_allclose(pooled, expected, rtol=1e-6)  # channels that lie last add up in another order
 
 
 @pytest.mark.parametrize(

@@ -70,7 +70,7 @@ def embedding(draw: Draw) -> Iterator[Trial]:
     size = draw.size(8, 64**2)
     n = draw.count(24, min(5000, 2e6 / math.prod(size)))
     train, y, test = _split(draw, size, n, draw.count(1, 1e7 / math.prod(size)))
-    model = getattr(sf, draw.name)(min(10, y.max()) if draw.name == "USSL" else 10)
+    model = getattr(sf, draw.name)(min(10, y.max()) if draw.name in ("MMC", "USSL") else 10)
     yield Trial(
         "fit",
         lambda: model.fit(train, y).components_,

@@ -11,6 +11,7 @@ void bind_extraction(py::module_& module);
 void bind_saliency(py::module_& module);
 void bind_runtime(py::module_& module);
 void bind_sparse(py::module_& module);
+void bind_distances(py::module_& module);
 
 }  // namespace sf
 
@@ -25,4 +26,5 @@ PYBIND11_MODULE(_core, module) {
   sf::bind_saliency(module);
   sf::bind_runtime(module);
   sf::bind_sparse(module);
+  sf::bind_distances(module);
 }

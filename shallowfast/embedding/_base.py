@@ -10,12 +10,18 @@ from sklearn.utils import Tags
 from shallowfast._checks import check_choice, check_integer, check_number
 from shallowfast._dask import blockwise
 from shallowfast._progress import progress
-from shallowfast._rows import energies, inner_products, reciprocal, scale_rows
+from shallowfast._rows import (
+    energies,
+    inner_products,
+    is_as_at_fit,
+    reciprocal,
+    scale_rows,
+    working_dtype,
+)
 from shallowfast._runtime import serial_blas, thread_count
-from shallowfast._spectra import symmetric_eigen
-from shallowfast._tasks import even_slices, map_tasks
-from shallowfast._vectors import VectorEstimator
-from shallowfast.embedding._principal import Subspace, principal_subspace, project
+from shallowfast._spectra import project, symmetric_eigen
+from shallowfast._vectors import VectorEstimator, flattened
+from shallowfast.embedding._principal import Subspace, principal_subspace
 from shallowfast.ops import lasso
 
 DEFAULT_COMPONENTS = 40
@@ -95,18 +101,21 @@ class GraphEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, VectorEs
     @blockwise
     def transform(self, X: Any) -> np.ndarray:
         """Return ``(X - mean_) @ components_.T``, with rows scaled as ``normalize`` says."""
-        rows = self._new_rows(X)
-        mean, components = (
-            a.astype(rows.dtype, copy=False) for a in (self.mean_, self.components_)
+        X = flattened(X)
+        is_dense = (
+            isinstance(X, np.ndarray) and is_as_at_fit(self, X) and "components_" in vars(self)
         )
-        threads = thread_count(self.n_jobs)
-        parts = even_slices(rows.shape[0], max(2**18 // rows.shape[1], 256))
-        embedded = np.concatenate(
-            map_tasks(lambda part: project(rows[part], mean, components, threads), parts, threads)
-        )
+        rows = X if is_dense else self._new_rows(X)
+        dtype = working_dtype(rows)
+        mean, components = (a.astype(dtype, copy=False) for a in (self.mean_, self.components_))
+        try:
+            embedded = project(rows, mean, components, thread_count(self.n_jobs))
+        except ValueError:
+            self._new_rows(X)  # names the cause in the usual words
+            raise
         is_wide = self.n_components_ >= _FEWEST_TO_NORMALIZE
         if is_wide if self.normalize == "auto" else self.normalize:
-            return scale_rows(embedded, reciprocal(np.sqrt(energies(embedded))))
+            embedded *= reciprocal(np.sqrt(energies(embedded))).astype(dtype)[:, None]
         return embedded
 
     def _directions(self, points: np.ndarray, labels: Any, count: int, threads: int) -> np.ndarray:

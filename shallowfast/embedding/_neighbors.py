@@ -11,6 +11,7 @@ from shallowfast._runtime import require_memory
 from shallowfast._tasks import checkpoint, even_slices, map_tasks
 
 _TILE_ROWS, _TILE_COLUMNS = 256, 512  # the products of a tile stay in the L2 cache
+_SMALL_CLASS = 32
 
 
 def nearest(points: np.ndarray, k: int, threads: int) -> np.ndarray:
@@ -21,9 +22,26 @@ def nearest(points: np.ndarray, k: int, threads: int) -> np.ndarray:
 def nearest_in_class(points: np.ndarray, labels: np.ndarray, k: int, threads: int) -> np.ndarray:
     sizes = np.bincount(labels)
     result = _no_neighbors(len(points), min(k, sizes.max() - 1))
+    if sizes.max() <= _SMALL_CLASS:
+        return _nearest_in_small_classes(points, labels, result)
     for members in np.split(np.argsort(labels, kind="stable"), np.cumsum(sizes)[:-1]):
         found = nearest(points[members], k, threads)
         result[members, : found.shape[1]] = members[found]
+    return result
+
+
+def _nearest_in_small_classes(
+    points: np.ndarray, labels: np.ndarray, result: np.ndarray
+) -> np.ndarray:
+    """Search all classes of one size at once, since a search's start would outweigh its work."""
+    order, sizes = np.argsort(labels, kind="stable"), np.bincount(labels)
+    for size in np.unique(sizes[sizes > 1]):
+        members = order[sizes[labels[order]] == size].reshape(-1, size)
+        own = points[members]
+        distances = np.vecdot(own, own)[:, None] / 2 - own @ own.mT
+        distances[:, range(size), range(size)] = np.inf
+        found = np.argsort(distances, kind="stable")[..., : min(result.shape[1], size - 1)]
+        result[members, : found.shape[2]] = np.take_along_axis(members[:, None], found, axis=2)
     return result
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from shallowfast._rows import Rows, checked_energies, inner_products, transposed
-from shallowfast._spectra import numerical_rank, symmetric_eigen
+from shallowfast._spectra import numerical_rank, project, symmetric_eigen
 
 # With more samples and more features than this, the axes come from this many samples.
 MAX_EIGENPROBLEM = 3072
@@ -16,13 +16,6 @@ class Subspace(NamedTuple):
     mean: np.ndarray  # (n_features,)
     axes: np.ndarray  # (rank, n_features), orthonormal
     scores: np.ndarray  # (n_samples, rank), float64
-
-
-def project(rows: Rows, mean: np.ndarray, axes: np.ndarray, threads: int) -> np.ndarray:
-    """Return ``(rows - mean) @ axes.T``, without making sparse rows dense."""
-    if sp.issparse(rows):
-        return inner_products(rows, axes, threads) - axes @ mean
-    return inner_products(rows - mean, axes, threads)
 
 
 def principal_subspace(rows: Rows, energy: float, at_least: int, threads: int) -> Subspace:

@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import fft, linalg
+from scipy import fft
 
+from shallowfast._spectra import leading_eigen
 from shallowfast.hashing._stage import PatchMoments, PatchSpace
 
 # The share of its energy by which a mean image can be off, having passed through float32.
@@ -28,15 +29,17 @@ class Directions(NamedTuple):
         )
 
 
-def spectrum(matrix: np.ndarray, floor: float | np.ndarray) -> Directions:
+def spectrum(matrix: np.ndarray, floor: float | np.ndarray, most: int | None = None) -> Directions:
     """Return the eigenvectors of a symmetric matrix whose eigenvalues are above ``floor``."""
-    values, vectors = linalg.eigh(matrix, driver="evd")
-    kept = np.flatnonzero(values > floor)[::-1]
+    if not len(matrix):
+        return Directions(np.empty(0), matrix)
+    values, vectors = leading_eigen(matrix, most or len(matrix), 1)
+    kept = np.flatnonzero(values > floor)
     return Directions(values[kept], vectors[:, kept].T)
 
 
-def principal_directions(moments: PatchMoments) -> Directions:
-    return spectrum(moments.second, moments.noise)
+def principal_directions(moments: PatchMoments, most: int | None = None) -> Directions:
+    return spectrum(moments.second, moments.noise, most)
 
 
 def centred_directions(moments: PatchMoments) -> Directions:

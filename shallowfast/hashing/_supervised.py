@@ -27,7 +27,7 @@ def class_subspaces(stage: Stage, dimensions: int | None, needed: int) -> list[n
         dimensions = max(1, min(needed, stage.space.dimensions - 1))
     dimensions = check_integer("class_dimensions", dimensions)
     each = stage.moments_of_each(stage.classes())
-    return [principal_directions(moments).vectors[:dimensions] for moments in each]
+    return [principal_directions(moments, dimensions).vectors for moments in each]
 
 
 def pls_banks(stage: Stage) -> list[Directions]:
@@ -144,9 +144,9 @@ class DCCNet(HashNetwork):
         each = stage.moments_of_each([dealt for _, dealt in sets])
         subspaces, labels = [], []
         for (label, _), moments in zip(sets, each, strict=True):
-            vectors = principal_directions(moments).vectors
+            vectors = principal_directions(moments, max(1, stage.n_filters // 2)).vectors
             if len(vectors):
-                subspaces.append(vectors[: max(1, stage.n_filters // 2)])
+                subspaces.append(vectors)
                 labels.append(label)
         if len(set(labels)) < 2:
             raise ValueError("DCCNet needs two classes whose images are not constant.")

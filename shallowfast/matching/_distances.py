@@ -1,18 +1,23 @@
 """The two distances of the face protocol, on dense or sparse features."""
 
-from typing import Any
-
 import numpy as np
 from scipy import sparse
 
+from shallowfast import _core
 from shallowfast._checks import check_choice
 from shallowfast._matrices import Matrix, StoredMatrix
+from shallowfast._rows import reciprocal, sparse_kernel_pays
 
 METRICS = ("cosine", "chi2")
+TOO_LARGE = "The features are too large to square in float32. Rescale them."
+NEGATIVE_VALUES = (
+    "Negative values in data: the chi-square distance compares histograms. After WhitenedPCA, "
+    'use metric="cosine".'
+)
 
 
 def prepare(matrix: Matrix, metric: str) -> StoredMatrix:
-    """Return the matrix in the form that `distances` needs."""
+    """Return the matrix in the form that `class_distances` needs."""
     stored = matrix.stored()
     if check_choice("metric", metric, METRICS) == "cosine":
         return stored
@@ -21,10 +26,7 @@ def prepare(matrix: Matrix, metric: str) -> StoredMatrix:
     values = sparse.csr_matrix(stored.values, copy=True)
     values.eliminate_zeros()
     if values.data.min(initial=1) < 0:
-        raise ValueError(
-            "Negative values in data: the chi-square distance compares histograms. After "
-            'WhitenedPCA, use metric="cosine".'
-        )
+        raise ValueError(NEGATIVE_VALUES)
     return StoredMatrix(values, stored.threads)
 
 
@@ -32,25 +34,34 @@ def sizes(matrix: StoredMatrix, metric: str) -> np.ndarray:
     """Return what each row alone adds to a distance: its norm, or for chi-square its sum."""
     if metric == "cosine":
         return np.sqrt(matrix.squared_norms())
-    return _row_sums(matrix.values)
+    return np.asarray(matrix.values.sum(axis=1, dtype=np.float64)).ravel()
 
 
-def combine(overlap: np.ndarray, first: np.ndarray, second: np.ndarray, metric: str) -> np.ndarray:
-    if metric == "cosine":
-        return np.clip(1 - overlap / np.maximum(first * second, 1e-300), 0, 2)
-    # (a − b)² / (a + b) = a + b − 4ab / (a + b), whose last term needs only the shared columns.
-    return np.maximum(first + second - 4 * overlap, 0)
-
-
-def paired_overlaps(first: StoredMatrix, second: StoredMatrix, metric: str) -> np.ndarray:
-    a, b = first.values, second.values
+def class_distances(
+    gallery: StoredMatrix,
+    gallery_sizes: np.ndarray,
+    labels: np.ndarray,
+    probes: StoredMatrix,
+    metric: str,
+) -> np.ndarray:
+    """Return ``(probes, classes)``: the distance to the nearest row of each class."""
+    own = sizes(probes, metric)
     if metric == "chi2":
-        inverse_sums = (a + b).astype(np.float64).power(-1)
-        return _row_sums(inverse_sums.multiply(a).multiply(b))
-    if sparse.issparse(b):
-        a, b = b, a
-    return _row_sums(a.multiply(b) if sparse.issparse(a) else a * b)
+        # (a − b)² / (a + b) = a + b − 4ab / (a + b), whose last term needs only the shared columns.
+        scores = 4 * gallery.gram(probes, harmonic=True) - gallery_sizes[:, None]
+        return np.maximum(own - _class_maxima(scores, labels), 0).T
+    gains = reciprocal(gallery_sizes)
+    if sparse_kernel_pays(gallery.values, probes.values):
+        best = _class_maxima(gallery.gram(probes) * gains[:, None], labels)
+    else:
+        best = _core.class_maxima(gallery.features, gains, labels, probes.features, probes.threads)
+    if not np.isfinite(best).all():
+        raise ValueError(TOO_LARGE)
+    best *= -reciprocal(own)
+    best += 1
+    return best.clip(0, 2, out=best).T
 
 
-def _row_sums(values: Any) -> np.ndarray:
-    return np.asarray(values.sum(axis=1, dtype=np.float64)).ravel()
+def _class_maxima(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    sizes = np.bincount(labels)
+    return np.maximum.reduceat(scores[np.argsort(labels, kind="stable")], sizes.cumsum() - sizes)

@@ -19,7 +19,7 @@ from shallowfast._sources import (
     fit_network,
     make_source,
 )
-from shallowfast.matching._distances import METRICS, combine, prepare, sizes
+from shallowfast.matching._distances import METRICS, class_distances, prepare, sizes
 
 
 class NearestNeighborClassifier(ScoringClassifier, BaseEstimator):
@@ -68,13 +68,9 @@ class NearestNeighborClassifier(ScoringClassifier, BaseEstimator):
 
     def _nearest_of_each_class(self, matrix: Matrix) -> np.ndarray:
         probes = prepare(matrix, self.metric)
-        overlaps = self.gallery_.gram(probes, harmonic=self.metric == "chi2")
-        distances = combine(
-            overlaps, self.gallery_sizes_[:, None], sizes(probes, self.metric), self.metric
+        return class_distances(
+            self.gallery_, self.gallery_sizes_, self.labels_, probes, self.metric
         )
-        order = np.argsort(self.labels_, kind="stable")
-        starts = np.searchsorted(self.labels_[order], np.arange(len(self.classes_)))
-        return np.minimum.reduceat(distances[order], starts).T
 
     @blockwise
     def class_distances(self, X: Any) -> np.ndarray:

@@ -3,11 +3,16 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 from sklearn.model_selection import check_cv
 from sklearn.utils import check_array
 
+from shallowfast import _core
+from shallowfast._checks import check_choice
 from shallowfast._matrices import StoredMatrix
-from shallowfast.matching._distances import combine, paired_overlaps, prepare, sizes
+from shallowfast._rows import is_plain
+from shallowfast._runtime import thread_count
+from shallowfast.matching._distances import METRICS, NEGATIVE_VALUES, TOO_LARGE
 
 
 class Verification(NamedTuple):
@@ -15,16 +20,33 @@ class Verification(NamedTuple):
     threshold: float  # the best on all pairs: a distance below it means "the same"
 
 
-def pair_distances(first: Any, second: Any, metric: str = "cosine") -> np.ndarray:
+def pair_distances(
+    first: Any, second: Any, metric: str = "cosine", *, n_jobs: int | None = None
+) -> np.ndarray:
     """Return the distance from each row of ``first`` to the same row of ``second``.
 
     Both are dense or sparse features, and ``metric`` is ``"cosine"`` or ``"chi2"``.
     """
-    first, second = (check_array(x, accept_sparse="csr", dtype=np.float32) for x in (first, second))
-    if first.shape != second.shape:
-        raise ValueError(f"The pairs' two sides have the shapes {first.shape} and {second.shape}.")
-    a, b = (prepare(StoredMatrix(x, 1), metric) for x in (first, second))
-    return combine(paired_overlaps(a, b, metric), sizes(a, metric), sizes(b, metric), metric)
+    check_choice("metric", metric, METRICS)
+    sides = [x if is_plain(x) else _checked(x) for x in (first, second)]
+    if sides[0].shape != sides[1].shape:
+        raise ValueError(
+            f"The pairs' two sides have the shapes {sides[0].shape} and {sides[1].shape}."
+        )
+    if sparse.issparse(sides[0]) != sparse.issparse(sides[1]):
+        sides = [sparse.csr_array(x) for x in sides]
+    threads = thread_count(n_jobs)
+    with np.errstate(over="ignore"):
+        a, b = (StoredMatrix(x, threads) for x in sides)
+    distances = _core.pair_distances(a.features, b.features, metric == "chi2", threads)
+    if not np.isfinite(distances).all():  # The values are looked at only to name the cause.
+        is_negative = min(_checked(x).min() for x in sides) < 0 and metric == "chi2"
+        raise ValueError(NEGATIVE_VALUES if is_negative else TOO_LARGE)
+    return distances
+
+
+def _checked(features: Any) -> Any:
+    return check_array(features, accept_sparse="csr", dtype=np.float32)
 
 
 def verify_pairs(distances: Any, same: Any, cv: Any = 10) -> Verification:
@@ -41,15 +63,19 @@ def verify_pairs(distances: Any, same: Any, cv: Any = 10) -> Verification:
     if distances.ndim != 1 or same.shape != distances.shape or set(same.tolist()) != {False, True}:
         raise ValueError("same must hold True or False for each distance, and some of both.")
     same = same.astype(bool)
+    values, ranks = np.unique(distances, return_inverse=True)
+    signs = np.where(same, 1.0, -1.0)
+
+    def best_threshold(pairs: Any) -> float:
+        own = ranks[pairs]
+        seen = np.flatnonzero(np.bincount(own))
+        gains = np.cumsum(np.bincount(own, signs[pairs])[seen])
+        if gains[best := gains.argmax()] <= 0:
+            return -np.inf
+        return float(values[seen[best : best + 2]].mean()) if best + 1 < len(seen) else np.inf
+
     accuracies = [
-        np.mean((distances[test] < _best_threshold(distances[train], same[train])) == same[test])
+        np.mean((distances[test] < best_threshold(train)) == same[test])
         for train, test in check_cv(cv, same, classifier=True).split(distances, same)
     ]
-    return Verification(np.array(accuracies), _best_threshold(distances, same))
-
-
-def _best_threshold(distances: np.ndarray, same: np.ndarray) -> float:
-    values, groups = np.unique(distances, return_inverse=True)
-    gains = np.cumsum([0, *np.bincount(groups, np.where(same, 1, -1))])
-    thresholds = [-np.inf, *(values[:-1] + values[1:]) / 2, np.inf]
-    return float(thresholds[np.argmax(gains)])
+    return Verification(np.array(accuracies), best_threshold(slice(None)))

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from scipy import linalg
+from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags, check_random_state
 
@@ -13,13 +13,16 @@ from shallowfast._linear import GramModel, WeightModel
 from shallowfast._matrices import (
     CodeMatrix,
     CompiledMatrix,
+    StoredMatrix,
     aligned_zeros,
     fill_panels,
     panel_shape,
 )
 from shallowfast._network import forget_fit, require_fitted
-from shallowfast._runtime import available_memory, require_memory
+from shallowfast._runtime import available_memory, require_memory, serial_blas
 from shallowfast._sources import apply_in_batches, check_samples, fit_network, make_source, probe
+from shallowfast._spectra import covariance, leading_eigen, project
+from shallowfast.matching._distances import TOO_LARGE
 
 # The most that the components, or a network's sparse features, may take.
 _MOST_BYTES = 1.5e9
@@ -29,7 +32,7 @@ class WhitenedPCA(TransformerMixin, BaseEstimator):
     """Project features on their principal components, each scaled to unit variance.
 
     The result is that of scikit-learn's ``PCA(whiten=True)`` on at most ``max_samples`` samples,
-    up to each component's sign. The features are never made dense.
+    up to each component's sign. Sparse features are made dense only a block at a time.
 
     Parameters
     ----------
@@ -101,13 +104,49 @@ class WhitenedPCA(TransformerMixin, BaseEstimator):
             sample = sample.stored()
         assert isinstance(sample, CompiledMatrix)
 
-        gram = sample.gram(sample)
-        values, vectors = _centred_spectrum(gram, wanted)
-        duals = vectors * (np.sqrt(size - 1) / values)
-        self.n_components_, self.explained_variance_ = len(values), values / (size - 1)
-        self.offset_ = gram.mean(axis=0) @ duals
-        self.model_ = _linear_model(sample, duals, budget)
+        with serial_blas():
+            if isinstance(sample, StoredMatrix) and not sparse.issparse(sample.values):
+                self._fit_dense(sample, wanted, budget)
+                return self
+            gram = sample.gram(sample)
+            means, peak = gram.mean(axis=0), gram.diagonal().max()
+            gram -= means
+            gram -= (means - means.mean())[:, None]
+            values, vectors = _spectrum(gram, peak, wanted, sample.threads)
+            self.offset_ = means @ self._keep(sample, values, vectors, budget)
         return self
+
+    def _fit_dense(self, sample: StoredMatrix, count: int | None, budget: float) -> None:
+        """Dense features are centred first, and take the smaller of their two Gram matrices."""
+        rows, threads, is_wide = sample.values, sample.threads, sample.n_rows <= sample.n_columns
+        with np.errstate(over="ignore", invalid="ignore"):
+            if is_wide:
+                mean = rows.mean(axis=0, dtype=np.float64).astype(np.float32)
+                centred = StoredMatrix(rows - mean, threads)
+                gram = centred.gram(centred)
+            else:
+                mean, gram = covariance(rows, threads)
+                mean, gram = mean.astype(np.float32), gram * len(rows)
+        # What the rounding of the mean leaves counts as an error of the entries.
+        left = 1e-7 * np.sqrt(len(rows)) * np.square(mean, dtype=float).sum()
+        values, vectors = _spectrum(gram, gram.diagonal().max() + left, count, threads)
+        if not is_wide:
+            axes = (vectors / np.sqrt(values)).T.astype(np.float32)
+            vectors = project(rows, mean, axes, threads).astype(np.float64)
+        self._keep(sample, values, vectors - vectors.mean(axis=0), budget)
+        self.offset_ = self.model_.score(StoredMatrix(mean[None], 1))[0, : len(values)].astype(
+            float
+        )
+
+    def _keep(
+        self, sample: CompiledMatrix, values: np.ndarray, vectors: np.ndarray, budget: float
+    ) -> np.ndarray:
+        """Keep the map for the centred Gram matrix's eigenvectors, and return its duals."""
+        peaks = vectors[np.abs(vectors).argmax(axis=0), range(len(values))]
+        duals = vectors * (np.sign(peaks) * np.sqrt(sample.n_rows - 1) / values)
+        self.n_components_, self.explained_variance_ = len(values), values / (sample.n_rows - 1)
+        self.model_ = _linear_model(sample, duals, budget)
+        return duals
 
     @blockwise
     def transform(self, X: Any) -> np.ndarray:
@@ -129,22 +168,20 @@ class WhitenedPCA(TransformerMixin, BaseEstimator):
         return tags
 
 
-def _centred_spectrum(gram: np.ndarray, count: int | None) -> tuple[np.ndarray, np.ndarray]:
-    size, means = len(gram), gram.mean(axis=0)
-    subset = None if count is None else (size - count, size - 1)
-    centred = gram - means - means[:, None] + means.mean()
-    values, vectors = linalg.eigh(centred, subset_by_index=subset, overwrite_a=True)
-    # Each entry is off by about a float32 rounding of the largest.
-    kept = np.flatnonzero(values > 5e-7 * np.sqrt(size) * gram.diagonal().max())[::-1]
-    if len(kept) < (count or 1):
+def _spectrum(
+    gram: np.ndarray, peak: float, count: int | None, threads: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each entry of the Gram matrix is off by about a float32 rounding of ``peak``."""
+    if not np.isfinite(peak):
+        raise ValueError(TOO_LARGE)
+    values, vectors = leading_eigen(gram, count or len(gram), threads)
+    rank = np.count_nonzero(values > 5e-7 * np.sqrt(len(gram)) * peak)
+    if rank < (count or 1):
         raise ValueError(
             f"n_components={count} is more than the rank of the centred features, which is "
-            f"{len(kept)}. Use fewer components."
+            f"{rank}. Use fewer components."
         )
-    vectors = vectors[:, kept]
-    return values[kept], vectors * np.sign(
-        vectors[np.abs(vectors).argmax(axis=0), range(len(kept))]
-    )
+    return values[:rank], vectors[:, :rank]
 
 
 def _linear_model(

@@ -40,11 +40,11 @@ def soft_threshold(
     ndarray of the shape of ``x``
         float32 if that holds the type of ``x`` exactly, else float64.
     """
-    values, threshold = real_array("x", x), check_number("threshold", threshold)
-    values = np.require(values, working_dtype(values), "AC")
+    given, threshold = real_array("x", x), check_number("threshold", threshold)
+    values = given.astype(working_dtype(given), "C", copy=not given.flags.aligned)
     pattern = None if weights is None else _repeating_pattern(weights, values)
     if out is None:
-        out = np.empty_like(values)
+        out = np.empty_like(values) if values is given else values
     else:
         _check_out(out, values)
         values, pattern = _apart_from(out, values), _apart_from(out, pattern)

@@ -1,21 +1,16 @@
 """The network that codes patches against a k-means or a random dictionary."""
 
 import numpy as np
-from scipy import sparse
-from sklearn.cluster import MiniBatchKMeans
-from sklearn.preprocessing import normalize
-from threadpoolctl import threadpool_limits
 
 from shallowfast._checks import check_choice, check_integer, check_number
 from shallowfast._parameters import parameters
-from shallowfast._progress import progress
+from shallowfast._runtime import thread_count
+from shallowfast.pooled._dictionaries import centroids, lines
 from shallowfast.pooled._layer import Coding
 from shallowfast.pooled._network import PooledNetwork
 
 MAX_NEIGHBOURS = 32
 _DEFAULT_ALPHAS = {"triangle": 0, "soft_threshold": 0.25, "vq": 0, "sparse": 1.0, "llc": 1e-4}
-_PASSES, _BATCH = 3, 4096
-_SPHERICAL_PASSES = 8
 
 
 @parameters(n_patches=400_000, coding="triangle", dictionary="kmeans", alpha=None, n_neighbors=5)
@@ -74,39 +69,9 @@ class KMeansNet(PooledNetwork):
             )
         atoms = patches[:count]
         if self.dictionary == "kmeans":
-            atoms = _centroids(patches, count, rng, self.verbose)
+            atoms = centroids(patches, count, rng, thread_count(self.n_jobs), self.verbose)
         elif self.dictionary == "spherical":
-            atoms = _lines(patches, count, rng)
+            atoms = lines(patches, count, rng, thread_count(self.n_jobs))
         if self.coding in ("soft_threshold", "sparse"):
             atoms = atoms / np.maximum(np.linalg.norm(atoms, axis=1, keepdims=True), 1e-6)
         return atoms, np.zeros(count)
-
-
-def _centroids(
-    patches: np.ndarray, count: int, rng: np.random.Generator, verbose: bool
-) -> np.ndarray:
-    # Centroids that start on patches tend to stay on them, alone. Small random ones do not.
-    start = rng.normal(0, 0.1, (count, patches.shape[1])).astype(np.float32)
-    model = MiniBatchKMeans(
-        count, init=start, compute_labels=False, random_state=rng.integers(2**31)
-    )
-    batches = np.array_split(patches, max(1, len(patches) // max(_BATCH, count))) * _PASSES
-    with threadpool_limits(1, "openmp"), progress("Clustering", len(batches), verbose) as advance:
-        for batch in batches:
-            model.partial_fit(batch)
-            advance(1)
-    return model.cluster_centers_
-
-
-def _lines(patches: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Run gain-shape k-means: each atom takes a power iteration on the patches that are its own."""
-    atoms = normalize(rng.standard_normal((count, patches.shape[1]), np.float32))
-    for _ in range(_SPHERICAL_PASSES):
-        pull = np.zeros_like(atoms)
-        for batch in np.array_split(patches, -(-len(patches) // _BATCH)):
-            responses, columns = batch @ atoms.T, np.arange(len(batch) + 1)
-            nearest = np.abs(responses).argmax(axis=1)
-            gains = responses[columns[:-1], nearest]
-            pull += sparse.csc_array((gains, nearest, columns), (count, len(batch))) @ batch
-        atoms = normalize(atoms + pull)
-    return atoms

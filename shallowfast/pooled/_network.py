@@ -251,7 +251,9 @@ class PooledNetwork(ImageNetwork):
             if self.n_components is not None:
                 maps = draw(depth, min(_PCA_AREA, most))
                 cells = sample_patches(maps, (1, 1), self.n_patches, rng)[:, 0, 0]
-                self.projections_.append(principal_axes(cells, self.n_components)[0])
+                self.projections_.append(
+                    principal_axes(cells, self.n_components, thread_count(self.n_jobs))[0]
+                )
             maps = draw(depth, min(_LAYER_AREA, most))
             self._fit_layer(
                 sample_patches(maps, shape.sizes[depth], self.n_patches, rng), shape, rng
@@ -265,15 +267,15 @@ class PooledNetwork(ImageNetwork):
             self.feature_scales_ = np.sqrt(variances).astype(np.float32)
 
     def _fit_layer(self, patches: np.ndarray, shape: Shape, rng: np.random.Generator) -> None:
-        depth = len(self.filters_)
+        depth, threads = len(self.filters_), thread_count(self.n_jobs)
         count, is_linear = shape.counts[depth], shape.is_linear(depth)
         patches = np.ascontiguousarray(patches.transpose(0, 3, 1, 2))
         rows, bank_shape = patches.reshape(len(patches), -1), (count, *patches.shape[1:])
         if self.normalize_patches and not is_linear:
             self.contrast_floors_[depth] = normalize(rows, self.contrast_floor)
-        whitening = whiten(rows, None if is_linear else self.whitening)
+        whitening = whiten(rows, None if is_linear else self.whitening, threads)
         atoms, biases = (
-            paired_components(rows, count) if is_linear else self._learn(rows, count, rng)
+            paired_components(rows, count, threads) if is_linear else self._learn(rows, count, rng)
         )
         filters, biases = fold_whitening(atoms, biases, whitening, self._coding_at(depth, shape))
         self.dictionaries_.append(atoms.astype(np.float32).reshape(bank_shape))

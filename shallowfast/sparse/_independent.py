@@ -8,10 +8,13 @@ import scipy.sparse as sp
 
 from shallowfast._checks import check_integer, check_number
 from shallowfast._dask import blockwise
-from shallowfast._rows import Rows, dense, inner_products, transposed
+from shallowfast._rows import Rows, dense, inner_products, row_slices, transposed
+from shallowfast._tasks import even_slices
 from shallowfast.ops._coding_problem import CodingProblem
 from shallowfast.ops._coding_solvers import solve
 from shallowfast.sparse._base import RepresentationClassifier
+
+_BATCH_WORK = 2**25  # multiply-adds
 
 
 class SRC(RepresentationClassifier):
@@ -120,6 +123,12 @@ class CRC(RepresentationClassifier):
         else:
             left, right = (inverse, dense(atoms).T) if is_wide else (atoms, inverse)
             self.projection_ = inner_products(left, right, threads).astype(self.atoms_.dtype)
+
+    def _batches(self, samples: Rows, threads: int) -> tuple[list[Any], Any]:
+        """With few atoms a row costs so little that the usual batch would be mostly overhead."""
+        most = _BATCH_WORK // (self.atoms_.shape[0] * self.projection_.shape[1])
+        batches = even_slices(samples.shape[0], most), row_slices(samples.shape[0])
+        return min(batches, key=len), slice(None)
 
     def _gram(self, n_samples: int, threads: int) -> np.ndarray | None:
         return self.gram_
