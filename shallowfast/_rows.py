@@ -13,6 +13,7 @@ from shallowfast._tasks import even_slices, map_tasks, threads_for
 Rows: TypeAlias = Any  # a 2-D ndarray or a csr_array, of float32 or float64
 # In dense multiply-adds: one entry against 16 rows in the sparse kernel, and copying one entry.
 _SPARSE_STEP, _ENTRY_COPY = 110, 100
+_UNTHREADED_WORK = 2**18  # multiply-adds, for which BLAS starts no threads
 
 
 def working_dtype(*arrays: Any) -> type[np.floating]:
@@ -130,6 +131,8 @@ def row_slices(count: int) -> list[slice]:
 def inner_products(a: Rows, b: Rows, threads: int = 1) -> np.ndarray:
     """Return ``a @ b.T`` as a dense array. Passing one matrix twice halves the work."""
     shape = a.shape[0], b.shape[0]
+    if type(a) is type(b) is np.ndarray and a.size * len(b) <= _UNTHREADED_WORK:
+        return (a @ b.T).astype(a.dtype, copy=False)
     require_memory(
         shape[0] * shape[1] * (12 if sp.issparse(a) and sp.issparse(b) else a.dtype.itemsize),
         f"The inner products of {shape[0]:,} by {shape[1]:,} vectors",

@@ -58,6 +58,8 @@ def soft_threshold(
 def _repeating_pattern(weights: ArrayLike, x: np.ndarray) -> np.ndarray:
     """Return weights that, repeated end to end, match ``x`` in memory order."""
     array = real_array("weights", weights)
+    if array.shape == x.shape and array.dtype == x.dtype and array.flags.carray:
+        return array
     if array.shape != x.shape:
         try:
             array = np.broadcast_to(array, x.shape)
