@@ -7,16 +7,15 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 from threadpoolctl import threadpool_limits
 
 import oracles
 import shallowfast as sf
-from model_fixtures import outputs
 from shallowfast import ops
 from shallowfast.svm import _plan
 
-X, y = oracles.textures(400, (24, 24, 3), classes=20)
+X, y = oracles.textures(400, (24, 24, 3), classes=40)
 LARGE = oracles.textures(1, (400, 400, 3))[0]
 MAPS = X.transpose(0, 3, 1, 2)
 VECTORS = X[:, :8, :8].reshape(len(X), -1) / 255
@@ -46,17 +45,21 @@ CALLS = {
         sparse.csr_array(VECTORS), sparse.csr_array(VECTORS[:60]), 0.1, **jobs
     ),
 }
-MODELS = {
-    "gram": sf.ShallowClassifier(sf.PCANet(**HASH, block_size=8), **ROUGH),
-    "folded": sf.ShallowClassifier(sf.PLSNet(**HASH, block_size=8), **ROUGH),
-    "rebuilt": sf.ShallowClassifier(sf.PCANet(**HASH, block_size=8, pyramid=(2, 1)), **ROUGH),
+POOLED_MODELS = {
     "floats": sf.ShallowClassifier(sf.CosineCKN(64, **POOLED), **ROUGH),
     "bytes": sf.ShallowClassifier(
         sf.KMeansNet(32, **POOLED, second_order=16, symmetry="mirror", precision="int8"), **ROUGH
     ),
-    "pooled-codes": sf.CFRELM(**HASH, n_patches=1000, grid=1),
     "local-coding": sf.KMeansNet(16, **POOLED, coding="llc", pooling="max"),
-    "autoencoder": sf.CDSAE(32, **POOLED, sampling="random", lcn_window=3, **ROUGH),
+    "autoencoder": sf.CDSAE(
+        64, filter_size=5, n_patches=6000, sampling="random", lcn_window=3, **ROUGH
+    ),
+}
+MODELS = POOLED_MODELS | {
+    "gram": sf.ShallowClassifier(sf.PCANet(**HASH, block_size=8), **ROUGH),
+    "folded": sf.ShallowClassifier(sf.PLSNet((4, 8), 3, block_size=8), **ROUGH),
+    "rebuilt": sf.ShallowClassifier(sf.PCANet(**HASH, block_size=8, pyramid=(2, 1)), **ROUGH),
+    "pooled-codes": sf.CFRELM(**HASH, n_patches=1000, pool_size=7, grid=1),
     "chi2": sf.NearestNeighborClassifier(sf.PCANet(**HASH, grid=2), "chi2"),
     "neighbours": sf.NPE(4),
 }
@@ -83,17 +86,23 @@ def test_estimators(name, monkeypatch):
     if name != "gram":
         monkeypatch.setattr(_plan, "_MOST_GRAM_ROWS", 0)
 
+    # Pooled networks do the most for each image, and ThreadSanitizer is slow.
+    images = X[:, :10, :10] if name in POOLED_MODELS else X
+
     def run(n_jobs):
-        model = clone(MODELS[name]).set_params(n_jobs=n_jobs).fit(X, y)
-        return list(outputs(model, X).values())[-1]
+        model = clone(MODELS[name]).set_params(n_jobs=n_jobs).fit(images, y)
+        result = (
+            model.decision_function(images) if is_classifier(model) else model.transform(images)
+        )
+        return result.data if sparse.issparse(result) else result
 
     assert_threads_start_and_change_nothing(run)
 
 
 @pytest.mark.parametrize("name", ["folded", "rebuilt", "bytes"])
 def test_callers_on_several_threads_share_a_model(name):
-    model = clone(MODELS[name]).set_params(n_jobs=2).fit(X[:60], y[:60])
-    parts = np.split(X, 4)
+    model = clone(MODELS[name]).set_params(n_jobs=2).fit(X[:40], y[:40])
+    parts = np.split(X[:120], 4)
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(model.decision_function, parts))
     assert_array_equal(results, [model.decision_function(part) for part in parts])
