@@ -3,8 +3,8 @@
 #include <cmath>
 #include <mutex>
 
-#include "drivers/affine.hpp"
 #include "drivers/scratch.hpp"
+#include "kernels/matrix.hpp"
 #include "kernels/rows.hpp"
 #include "kernels/totals.hpp"
 
@@ -180,10 +180,20 @@ void class_maxima(const Team& team, const Gallery& gallery, StoredRows probes, d
 void project_rows(const Team& team, const ImageBatch& image, const float* mean,
                   const float* weights, Index outputs, float* projected) {
   const Index height = image.height(), width = image.width();
-  const Affine affine(weights, std::vector<float>(outputs).data(), outputs, width, false);
   const Index pitch = (divide_up(width, kMaxLanes) | 1) * kMaxLanes,
               out_pitch = round_up(outputs, kMaxLanes);
   const Index step = kGroup * std::clamp<Index>(2 * kSlab / width, 1, 16);
+  // Unlike an Affine's, a panel is no wider than the outputs, which are usually few.
+  const MatrixKernels& matrices = kernels<MatrixKernels>();
+  const Index panel = std::min(matrices.panel_width, out_pitch);
+  Buffer<float> panels(round_up(outputs, panel) * width);
+  for (Index i = 0; i < width; ++i) {
+    for (Index first = 0; first < outputs; first += panel) {
+      float* to = &panels[first * width + i * panel];
+      for (Index k = first; k < std::min(first + panel, outputs); ++k)
+        *to++ = weights[k * width + i];
+    }
+  }
   const auto subtract = kernels<TotalKernels>().subtract;
   team.run(divide_up(height, step), double(height) * width * (0.5 + out_pitch / 28.0), [&] {
     return [&, rows = Buffer<float>(step * pitch),
@@ -191,7 +201,8 @@ void project_rows(const Team& team, const ImageBatch& image, const float* mean,
       const Index top = task * step, count = std::min(step, height - top);
       image.load(0, {top, 0, count, width}, rows.data(), pitch, 0);
       for (Index i = 0; i < count; ++i) subtract(&rows[i * pitch], mean, width);
-      affine.apply(rows.data(), count, pitch, results.data(), out_pitch);
+      matrices.multiply({count, width, outputs, rows.data(), pitch, panels.data(), panel,
+                         panel * width, nullptr, 0, results.data(), out_pitch});
       kernels<PixelKernels>().copy_floats({results.data(), count, outputs, out_pitch},
                                           projected + top * outputs, outputs, 0);
     };

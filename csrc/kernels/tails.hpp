@@ -31,10 +31,10 @@ SF_INLINE Floats load(const float* from, Index count) {
 #elif XSIMD_WITH_AVX2
   return _mm256_maskload_ps(from, lane_numbers() < Ints(std::int32_t(count)));
 #else
-  float lanes[kLanes];
-  SF_UNROLL
-  for (Index lane = 0; lane < kLanes; ++lane) lanes[lane] = lane < count ? from[lane] : 0;
-  return load(lanes);
+  // Going through an array would wait for its stores.
+  static_assert(kLanes == 4);
+  const auto lane = [&](Index i) { return i < count ? from[i] : 0.0f; };
+  return Floats(lane(0), lane(1), lane(2), lane(3));
 #endif
 }
 
@@ -45,7 +45,12 @@ SF_INLINE void store(float* to, Floats values, Index count) {
 #else
   float lanes[kLanes];
   store(lanes, values);
-  std::memcpy(to, lanes, count * sizeof(float));
+  // Pieces of fixed sizes, as a call to memcpy would spill every vector register.
+  Index done = 0;
+  SF_UNROLL
+  for (Index piece = kLanes; piece > 0; piece /= 2) {
+    if (count & piece) std::memcpy(to + done, lanes + done, piece * sizeof(float)), done += piece;
+  }
 #endif
 }
 
