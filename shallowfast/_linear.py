@@ -30,7 +30,8 @@ class WeightModel:
         key = matrix.plan, matrix.is_coarse
         if folded is None or folded[0] != key:
             tables = matrix.fold(self.weights)
-            folded = self._folded = key, *(_as_bytes(tables) if matrix.is_coarse else (tables, 1))
+            tables, steps = _as_bytes(tables) if matrix.is_coarse else (tables, 1)
+            folded = self._folded = key, tables, steps
         return matrix.score_folded(folded[1]) * folded[2]
 
     def coefficients(self, classes: int) -> np.ndarray:

@@ -69,7 +69,7 @@ def as_rows(name: str, array: Any, dtype: type[np.floating]) -> Rows:
             f"{name} must be 2-D, with a row for each vector; its shape is {array.shape}."
         )
     if not sp.issparse(array):
-        return np.require(array, dtype, "AE" if array.flags.forc else "ACE")
+        return np.require(array, dtype, ["A", "E"] if array.flags.forc else ["A", "C", "E"])
     # A new wrapper would forget that its entries are in order, and read them all again.
     is_ready = array.format == "csr" and array.dtype == dtype and array.has_canonical_format
     if is_ready and type(array) is sp.csr_array:

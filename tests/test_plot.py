@@ -188,7 +188,7 @@ def test_only_drawing_needs_matplotlib(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
     model, images = example("classifier")
     assert plot.evidence_map(model, images[0]).any()
-    with pytest.raises(ImportError, match=r"shallowfast\[plot\]"):
+    with pytest.raises(ImportError, match="pip install matplotlib"):
         plot.evidence(model, images[0])
 
 

@@ -127,7 +127,7 @@ def _check_weights(weights: Any, n: int, m: int, dtype: type[np.floating]) -> np
         raise ValueError(f"weights must have shape ({m},) or ({n}, {m}), not {array.shape}.")
     if not 0 <= array.min(initial=0) <= array.max(initial=0) <= np.finfo(dtype).max:
         raise ValueError(BAD_WEIGHTS)
-    return np.require(array.reshape(-1, m), dtype, "AC")
+    return np.require(array.reshape(-1, m), dtype, ["A", "C"])
 
 
 def _check_graph(graph: Any, n: int, dtype: type[np.floating]) -> Any:

@@ -74,7 +74,7 @@ def _repeating_pattern(weights: ArrayLike, x: np.ndarray) -> np.ndarray:
                 break
             array = array[0]
     with np.errstate(over="ignore"):  # the kernel refuses infinity
-        return np.require(array, x.dtype, "AC")
+        return np.require(array, x.dtype, ["A", "C"])
 
 
 def _check_out(out: np.ndarray, x: np.ndarray) -> None:
