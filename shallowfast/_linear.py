@@ -4,7 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from shallowfast._matrices import CodeMatrix, CompiledMatrix, Matrix, aligned_zeros, fill_panels
+from shallowfast._matrices import (
+    CodeMatrix,
+    CompiledMatrix,
+    Matrix,
+    aligned_zeros,
+    fill_panels,
+    panel_shape,
+)
 
 # Larger tables are folded again for each batch.
 _MOST_TABLE_BYTES = 2**28
@@ -16,6 +23,14 @@ class WeightModel:
     def __init__(self, weights: np.ndarray) -> None:
         self.weights = weights
         self._folded: tuple[Any, np.ndarray, Any] | None = None
+
+    @classmethod
+    def of(cls, columns: np.ndarray) -> "WeightModel":
+        """Lay out a matrix of ``(features, classes)``."""
+        panels, width = panel_shape(columns.shape[1])
+        weights = aligned_zeros((panels, len(columns), width))
+        weights.swapaxes(0, 1)[:] = fill_panels(columns).reshape(-1, panels, width)
+        return cls(weights)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return WeightModel, (self.weights,)

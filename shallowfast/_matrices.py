@@ -50,6 +50,7 @@ class Matrix(ABC):
     n_rows: int
     n_columns: int
     n_bytes: float  # what it takes in memory
+    threads: int
 
     @abstractmethod
     def score(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -78,7 +79,10 @@ class CompiledMatrix(Matrix):
         self.n_rows, self.n_columns = features.samples, features.columns
 
     def score(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        scores = [self.features.score(x, weights, self.threads) for x in split(rows, _ROWS_A_CALL)]
+        return self._score(rows, weights, self.threads)
+
+    def _score(self, rows: np.ndarray, weights: np.ndarray, threads: int) -> np.ndarray:
+        scores = [self.features.score(x, weights, threads) for x in split(rows, _ROWS_A_CALL)]
         return scores[0] if len(scores) == 1 else np.concatenate(scores)
 
     def add(self, rows: np.ndarray, coefficients: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -88,11 +92,16 @@ class CompiledMatrix(Matrix):
         return self.features.squared_norms(self.threads)
 
     def gram(self, other: Matrix) -> np.ndarray:
-        """Return ``self @ other.T``, by scoring with a panel of the other's rows as weights."""
+        """Return ``self @ other.T`` on the other's threads, since a model may keep this matrix.
+
+        It is scored with a panel of the other's rows as weights.
+        """
         columns, weights = [], aligned_zeros((1, self.n_columns, 16))
         for rows in split(np.arange(other.n_rows), 16):
             other.add(rows, np.eye(len(rows), 16), weights)
-            columns.append(self.score(np.arange(self.n_rows), weights)[:, : len(rows)])
+            columns.append(
+                self._score(np.arange(self.n_rows), weights, other.threads)[:, : len(rows)]
+            )
             weights.fill(0)
         return np.hstack(columns)
 
@@ -112,7 +121,7 @@ class StoredMatrix(CompiledMatrix):
         self.values = values
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return StoredMatrix, (self.values, self.threads)
+        return StoredMatrix, (self.values, 1)
 
     def stored(self) -> "StoredMatrix":
         return self
@@ -142,9 +151,6 @@ class ByteMatrix(CompiledMatrix):
         super().__init__(_core.ByteFeatures(multiples, steps), multiples.nbytes, threads)
         self.multiples, self.steps = multiples, steps
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return ByteMatrix, (self.multiples, self.steps, self.threads)
-
     def stored(self) -> StoredMatrix:
         return StoredMatrix(self.multiples * self.steps[:, None], self.threads)
 
@@ -164,7 +170,7 @@ class CodeMatrix(CompiledMatrix):
         super().__init__(_core.CodeFeatures(self.plan, codes, 0), codes.nbytes, threads)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return CodeMatrix, (self.codes, self.blocks, self.bits, self.threads)
+        return CodeMatrix, (self.codes, self.blocks, self.bits, 1)
 
     def stored(self) -> StoredMatrix:
         return StoredMatrix(histogram_matrix(self.codes, self.layout, self.threads), self.threads)
@@ -198,6 +204,7 @@ class RecomputedMatrix(Matrix):
         self, compute: Callable[[np.ndarray], Matrix], n_rows: int, sample: Matrix, budget: float
     ) -> None:
         self.compute, self.n_rows, self.n_columns = compute, n_rows, sample.n_columns
+        self.threads = sample.threads
         self.batch_size = max(1, min(_ROWS_A_CALL, int(budget * sample.n_rows / sample.n_bytes)))
         self.n_bytes = self.batch_size * sample.n_bytes / sample.n_rows
         self._stored_bytes = sample.stored_bytes() * n_rows / sample.n_rows

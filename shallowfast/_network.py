@@ -30,7 +30,9 @@ def forget_fit(estimator: BaseEstimator) -> None:
 
 def read_images(estimator: Any, X: Any, reset: bool) -> Images:
     """Check ``X`` against an estimator's ``image_shape`` and, if it is flat, its width at fit."""
-    if estimator.image_shape is not None and not isinstance(X, Images) and _is_flat(X):
+    if isinstance(X, Images):
+        return X
+    if estimator.image_shape is not None and _is_flat(X):
         X = validate_data(
             estimator, X, reset=reset, skip_check_array=is_dask(X), ensure_all_finite=False
         )

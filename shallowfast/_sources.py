@@ -15,12 +15,13 @@ from shallowfast._images import Images, check_images
 from shallowfast._matrices import Matrix, StoredMatrix
 from shallowfast._network import ImageNetwork
 from shallowfast._progress import progress
+from shallowfast._rows import is_as_at_fit
 from shallowfast._runtime import thread_count, with_jobs
 
 # Enough images a batch that reading the weights costs little beside them, and few enough that the
 # allocator hands the same memory out again.
 _BATCH_BYTES = 30 * 2**20
-_FIRST_BATCH_ROWS = 16
+_FIRST_BATCH_ROWS, _MOST_BATCH_ROWS = 16, 2048
 _PROBED_ROWS = 4
 
 
@@ -28,12 +29,15 @@ class Source(Protocol):
     """The features of some samples. With flips, the mirror images follow as further rows."""
 
     n_rows: int
+    first_batch: int  # rows whose features are sure to fit
 
     def matrix(self, rows: np.ndarray | None, verbose: bool = False) -> Matrix:
         """Return the features of some rows, or of all."""
 
 
 class _NetworkSource:
+    first_batch = _FIRST_BATCH_ROWS
+
     def __init__(self, network: ImageNetwork, X: Any, flip: bool) -> None:
         images = network._check_images(X)
         self.network, self.images = network, images + images.mirrored() if flip else images
@@ -48,7 +52,10 @@ class _NetworkSource:
 class _TransformerSource:
     def __init__(self, transformer: Any, X: Any, flip: bool, threads: int) -> None:
         self.transformer, self.X, self.threads = transformer, X, threads
-        self.n_rows = count_samples(X)
+        self.n_rows, self.first_batch = count_samples(X), _FIRST_BATCH_ROWS
+        if transformer is None and not is_dask(X):
+            n_bytes = 8 * X.nnz if sparse.issparse(X) else 4 * X.size
+            self.first_batch = _batch_rows(n_bytes / self.n_rows)
         if flip:
             check_images(X)
             self.n_rows *= 2
@@ -65,7 +72,8 @@ class _TransformerSource:
             X = self.transformer.transform(_as_taken_by(self.transformer, X))
         if self.transformer is not None or is_dask(self.X):
             X = check_array(fetch(X), accept_sparse="csr", dtype=np.float32)
-        return StoredMatrix(X, self.threads)
+        with np.errstate(over="ignore"):
+            return StoredMatrix(X, self.threads)
 
 
 def make_source(network: Any, X: Any, n_jobs: int | None, flip: bool = False) -> Source:
@@ -86,32 +94,47 @@ def apply_in_batches(
     function: Callable[[Matrix], np.ndarray], source: Source, verbose: bool
 ) -> np.ndarray:
     """Stack what a function makes of the features, which are held a bounded batch at a time."""
-    if source.n_rows <= _FIRST_BATCH_ROWS:
-        return function(source.matrix(None))
-    parts, start, size = [], 0, _FIRST_BATCH_ROWS
+    if source.n_rows <= source.first_batch:
+        return _finite(function(source.matrix(None)))
+    parts, start, size = [], 0, source.first_batch
     with progress("Applying", source.n_rows, verbose) as advance:
         while start < source.n_rows:
             matrix = source.matrix(np.arange(start, min(start + size, source.n_rows)))
-            parts.append(function(matrix))
+            parts.append(_finite(function(matrix)))
             advance(matrix.n_rows)
-            start += size
-            size = int(np.clip(_BATCH_BYTES * matrix.n_rows / max(matrix.n_bytes, 1), 1, 2048))
+            start, size = start + size, _batch_rows(matrix.n_bytes / matrix.n_rows)
     return np.concatenate(parts)
 
 
+def _batch_rows(row_bytes: float) -> int:
+    return max(1, min(int(_BATCH_BYTES / max(row_bytes, 1)), _MOST_BATCH_ROWS))
+
+
+def _finite(results: np.ndarray) -> np.ndarray:
+    """A bad feature spoils its row's results, so the features need no pass of their own."""
+    if not np.isfinite(results).all():
+        raise ValueError("X contains NaN, infinity or a value too large for float32.")
+    return results
+
+
 def fit_network(network: Any, X: Any, y: Any, X_unlabeled: Any, owner: Any) -> Any:
-    """Return a clone, fitted under the ``n_jobs`` and ``verbose`` that its owner sets."""
+    """Return a fitted clone, or the network itself if it is frozen."""
     if network is None or isinstance(network, FrozenEstimator):
         return network
     extra = {} if X_unlabeled is None else {"X_unlabeled": X_unlabeled}
     X = _as_taken_by(network, X)
     if extra and not has_fit_parameter(network, "X_unlabeled"):
         raise ValueError(f"{type(network).__name__} cannot learn from X_unlabeled. Leave it out.")
-    network = clone(network)
-    own = network.get_params(deep=False)
+    return fit_clone(network, owner, X, y, **extra)
+
+
+def fit_clone(estimator: Any, owner: Any, X: Any, y: Any, **extra: Any) -> Any:
+    """Return a clone, fitted under the ``n_jobs`` and ``verbose`` that its owner sets."""
+    estimator = clone(estimator)
+    own = estimator.get_params(deep=False)
     shared = [name for name in ("n_jobs", "verbose") if name in own and getattr(owner, name)]
-    network.set_params(**{name: getattr(owner, name) for name in shared}).fit(X, y, **extra)
-    return network.set_params(**{name: own[name] for name in shared})
+    estimator.set_params(**{name: getattr(owner, name) for name in shared}).fit(X, y, **extra)
+    return estimator.set_params(**{name: own[name] for name in shared})
 
 
 def _as_taken_by(transformer: Any, X: Any) -> Any:
@@ -139,6 +162,8 @@ def check_samples(estimator: Any, X: Any, reset: bool) -> Any:
         return _as_samples(
             estimator.net if isinstance(estimator.net, list | tuple) else [estimator.net], X
         )
+    if not reset and is_as_at_fit(estimator, X):
+        return X  # `apply_in_batches` finds bad values
     if len(getattr(X, "shape", ())) > 2:
         raise ValueError(
             f"X has shape {X.shape}, but with net=None it must be a matrix of features. For "

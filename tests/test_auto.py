@@ -189,3 +189,10 @@ def test_the_search_samples_rare_classes_and_distinct_groups(rng):
     rows = _sample(labels, groups, 20, rng)
     assert len(rows) == 20
     assert len(np.unique(groups[rows])) == 16
+
+
+def test_image_shape_vouches_for_many_channels(rng):
+    X = rng.random((8, 3, 3, 30))
+    X[::2] += 1
+    model = sf.AutoClassifier("fast", image_shape=(3, 3, 30)).fit(X, np.arange(8) % 2)
+    assert model.predict(X).shape == (8,)

@@ -268,3 +268,9 @@ def test_a_closed_pipe_a_full_disk_and_a_terminal():
     assert len(read_csv(Path("out.csv").read_text())) == 12
     for descriptor in (writing, screen, terminal):
         os.close(descriptor)
+
+
+def test_an_array_file_is_not_overwritten_through_the_name_of_a_part(tmp_path):
+    path = tmp_path / "data.npz"
+    np.savez(path, X_train=np.zeros((4, 8, 8)), y_train=[0, 1, 0, 1])
+    assert "also an input" in run("train", f"{path}:train", "-o", str(path), code=1).stderr

@@ -200,3 +200,13 @@ def test_a_cluster_gives_the_same_also_when_a_worker_is_killed(tmp_path, data, m
     there, here = read_shards(tmp_path / "there"), read_shards(tmp_path / "here")
     assert_array_equal(there[0], here[0])
     assert there[1] == here[1]
+
+
+def test_a_model_that_is_loaded_or_given_other_threads_resumes(tmp_path, data):
+    X, y, paths, _ = data
+    model = sf.NearestNeighborClassifier(small_net(), n_jobs=2).fit(X, y)
+    sf.Extraction(model, paths, tmp_path / "out").run()
+    model.set_params(n_jobs=1, verbose=True)
+    assert sf.Extraction(model, paths, tmp_path / "out").n_images_left == 0
+    sf.save(model, tmp_path / "model")
+    assert sf.Extraction(sf.load(tmp_path / "model"), paths, tmp_path / "out").n_images_left == 0

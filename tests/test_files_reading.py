@@ -254,3 +254,14 @@ def test_16_bit_colour_keeps_its_low_bits(tmp_path, rng, channels):
     ]
     (tmp_path / "deep.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(chunks))
     assert (sf.load_images(tmp_path).images[0] == pixels[..., :3]).all()
+
+
+def test_a_first_label_that_could_name_a_column(table):
+    table.write_text("in/a.png,image\nin/b é.png,text\n", "utf-8")
+    assert sf.load_images(table).labels.tolist() == ["image", "text"]
+
+
+def test_the_transparent_level_of_16_bit_grey_is_white(tmp_path):
+    deep = RAMP.astype(np.uint16) * 250
+    path = write(tmp_path / "a.png", deep, transparency=int(deep[3, 3]))
+    assert_array_equal(one(path), np.where(deep == deep[3, 3], 65535, deep))

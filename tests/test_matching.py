@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from sklearn.datasets import load_breast_cancer, load_wine
 from sklearn.decomposition import PCA
 from sklearn.metrics.pairwise import additive_chi2_kernel, cosine_distances
 
@@ -160,3 +161,38 @@ def test_presets_are_new_estimators_with_valid_settings(name):
         networks = inner[0] if isinstance(inner[0], list) else inner
     images = np.zeros((2, 32, 32, 3))
     assert all(x._first_stage(check_images(images), None).n_filters >= 8 for x in networks)
+
+
+@pytest.mark.parametrize("load", [load_wine, load_breast_cancer])
+def test_whitened_pca_keeps_the_components_of_faint_features(load):
+    rows = load().data
+    expected = PCA(whiten=True, svd_solver="full").fit(rows)
+    model = sf.WhitenedPCA().fit(np.c_[rows, 2 * rows[:, 3]])
+    assert model.n_components_ == rows.shape[1]
+    model.set_params(n_components=rows.shape[1]).fit(rows)
+    assert_allclose(model.explained_variance_, expected.explained_variance_, rtol=1e-2)
+    assert_allclose(np.cov(model.transform(rows).T), np.eye(rows.shape[1]), atol=1e-2)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_features_too_small_to_square_are_refused(form):
+    model, faint = sf.NearestNeighborClassifier().fit(form(DENSE), y), form(1e-25 * DENSE)
+    for call in (model.predict, lambda x: model.fit(x, y), lambda x: sf.pair_distances(x, x)):
+        with pytest.raises(ValueError, match="too small"):
+            call(faint)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf, 1e300])
+@pytest.mark.parametrize("train", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_a_bad_feature_is_refused_even_in_a_column_that_was_empty(isa, value, train, form):
+    rows, train = DENSE.copy(), train(DENSE * (np.arange(DENSE.shape[1]) != 9))
+    rows[5, 9] = value
+    for call in (
+        sf.WhitenedPCA(3).fit(train).transform,
+        sf.ShallowClassifier(None).fit(train, y).predict,
+        sf.NearestNeighborClassifier().fit(train, y).predict,
+        sf.NearestNeighborClassifier(metric="chi2").fit(train, y).predict,
+    ):
+        with pytest.raises(ValueError, match=r"NaN|Negative"):
+            call(form(rows))

@@ -8,16 +8,16 @@ namespace sf {
 Affine::Affine(const float* weights, const float* biases, Index outputs, Index inputs, bool centred)
     : outputs_(outputs),
       inputs_(inputs),
-      panels_(round_up(outputs, kernels_.panel_width) * inputs),
+      width_(std::min(kernels_.panel_width, round_up(outputs, kMaxLanes))),
+      panels_(round_up(outputs, width_) * inputs),
       biases_(round_up(outputs, kMaxLanes)) {
-  const Index width = kernels_.panel_width;
   for (Index k = 0; k < outputs; ++k) {
     const float* row = weights + k * inputs;
     const float mean = centred ? std::reduce(row, row + inputs) / inputs : 0;
-    const Index column = k / width * width * inputs + k % width;
-    for (Index i = 0; i < inputs; ++i) panels_[column + i * width] = row[i] - mean;
+    const Index column = k / width_ * width_ * inputs + k % width_;
+    for (Index i = 0; i < inputs; ++i) panels_[column + i * width_] = row[i] - mean;
   }
-  std::copy_n(biases, outputs, biases_.data());
+  if (biases) std::copy_n(biases, outputs, biases_.data());
 }
 
 }  // namespace sf

@@ -12,11 +12,6 @@ namespace {
 
 constexpr double kCyclesATask = 1e5;
 
-double cosine_distance(PairProducts sums) {
-  if (!std::isfinite(sums.aa + sums.bb)) return NAN;
-  return std::clamp(1 - sums.ab / std::max(std::sqrt(sums.aa * sums.bb), 1e-300), 0.0, 2.0);
-}
-
 // `distance(row)` may own scratch memory, since each thread has its own copy.
 template <class Distance>
 void for_each_pair(const Team& team, const Features& a, Distance distance, double* distances) {
@@ -64,9 +59,18 @@ class Aligner {
   Buffer<float> table_;
 };
 
+// NaN if a row's squares overflow or underflow.
+double cosine_distance(const float* a, const float* b, Index count) {
+  const PairProducts sums = kernels<PairKernels>().products(a, b, count);
+  const auto is_lost = [&](const float* row, double squares) {
+    return squares < 1e-31 && kernels<LinearKernels>().sum_of_squares(row, count) > 0;
+  };
+  if (!std::isfinite(sums.aa + sums.bb) || is_lost(a, sums.aa) || is_lost(b, sums.bb)) return NAN;
+  return std::clamp(1 - sums.ab / std::max(std::sqrt(sums.aa * sums.bb), 1e-300), 0.0, 2.0);
+}
+
 double distance(const float* a, const float* b, Index count, bool chi_square) {
-  const PairKernels& steps = kernels<PairKernels>();
-  return chi_square ? steps.chi_square(a, b, count) : cosine_distance(steps.products(a, b, count));
+  return (chi_square ? kernels<PairKernels>().chi_square : cosine_distance)(a, b, count);
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <mutex>
 
+#include "drivers/affine.hpp"
 #include "drivers/scratch.hpp"
 #include "kernels/matrix.hpp"
 #include "kernels/rows.hpp"
@@ -183,17 +184,7 @@ void project_rows(const Team& team, const ImageBatch& image, const float* mean,
   const Index pitch = (divide_up(width, kMaxLanes) | 1) * kMaxLanes,
               out_pitch = round_up(outputs, kMaxLanes);
   const Index step = kGroup * std::clamp<Index>(2 * kSlab / width, 1, 16);
-  // Unlike an Affine's, a panel is no wider than the outputs, which are usually few.
-  const MatrixKernels& matrices = kernels<MatrixKernels>();
-  const Index panel = std::min(matrices.panel_width, out_pitch);
-  Buffer<float> panels(round_up(outputs, panel) * width);
-  for (Index i = 0; i < width; ++i) {
-    for (Index first = 0; first < outputs; first += panel) {
-      float* to = &panels[first * width + i * panel];
-      for (Index k = first; k < std::min(first + panel, outputs); ++k)
-        *to++ = weights[k * width + i];
-    }
-  }
+  const Affine axes(weights, nullptr, outputs, width, false);
   const auto subtract = kernels<TotalKernels>().subtract;
   team.run(divide_up(height, step), double(height) * width * (0.5 + out_pitch / 28.0), [&] {
     return [&, rows = Buffer<float>(step * pitch),
@@ -201,8 +192,7 @@ void project_rows(const Team& team, const ImageBatch& image, const float* mean,
       const Index top = task * step, count = std::min(step, height - top);
       image.load(0, {top, 0, count, width}, rows.data(), pitch, 0);
       for (Index i = 0; i < count; ++i) subtract(&rows[i * pitch], mean, width);
-      matrices.multiply({count, width, outputs, rows.data(), pitch, panels.data(), panel,
-                         panel * width, nullptr, 0, results.data(), out_pitch});
+      axes.apply(rows.data(), count, pitch, results.data(), out_pitch);
       kernels<PixelKernels>().copy_floats({results.data(), count, outputs, out_pitch},
                                           projected + top * outputs, outputs, 0);
     };

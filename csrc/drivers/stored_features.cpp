@@ -1,6 +1,7 @@
 #include "drivers/stored_features.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <stdexcept>
 
 #include "drivers/sparse_reader.hpp"
@@ -146,6 +147,10 @@ SparseFeatures::SparseFeatures(const Team& team, const std::int64_t* starts,
     int disorder = begin != end && (*begin < 0 || end[-1] >= columns);
     for (Index i = 1; i < end - begin; ++i) disorder |= begin[i] <= begin[i - 1];
     if (disorder) throw std::invalid_argument("The sparse matrix has invalid column indices.");
+    if (!std::isfinite(
+            kernels<LinearKernels>().sum_of_squares(values + starts[sample], end - begin))) {
+      throw std::invalid_argument("X contains NaN, infinity or a value too large for float32.");
+    }
     for (Index slab = 0; slab <= slabs(); ++slab) {
       cuts_[sample * (slabs() + 1) + slab] =
           std::int32_t(std::lower_bound(begin, end, slab_edges[slab]) - begin);

@@ -27,7 +27,7 @@ class ByteFeatures : public Features {
 // A view of a CSR matrix.
 class SparseFeatures : public Features {
  public:
-  // Throws unless each row's columns ascend and lie in the matrix.
+  // Throws unless each row's columns ascend and lie in the matrix, and its values are finite.
   SparseFeatures(const Team& team, const std::int64_t* starts, const std::int32_t* indices,
                  const float* values, Index samples, Index columns);
   std::unique_ptr<SlabReader> reader() const override;

@@ -44,18 +44,20 @@ Winograd::Winograd(const Affine& filters, Rect patch, Index taps)
       channels_(filters.inputs() / patch.area()),
       depth_(channels_ * bands_ * patch.width),
       filters_(filters.outputs()),
+      panel_(filters.panel_width()),
       matrices_(&filters.matrices()),
       biases_(filters.biases()),
-      panels_(round_up(filters_, matrices_->panel_width) * kPoints * depth_) {
+      panels_(round_up(filters_, panel_) * kPoints * depth_) {
   const PointMatrix transform = filter_transform(taps);
-  const Index width = matrices_->panel_width, row_size = patch.width * width;
+  const Index width = panel_, row_size = patch.width * width;
   for (Index first = 0; first < filters_; first += width) {
     for (Index part = 0; part < channels_ * bands_; ++part) {
       const Index channel = part / bands_, top = part % bands_ * taps;
-      matrices_->multiply(
-          {kPoints, std::min(taps, patch.height - top), row_size, &transform.of[0][0], kPoints,
-           filters.panel(first) + (channel * patch.height + top) * row_size, row_size, width,
-           nullptr, 0, &panels_[first * kPoints * depth_ + part * row_size], depth_ * width});
+      matrices_->multiply({kPoints, std::min(taps, patch.height - top), row_size,
+                           &transform.of[0][0], kPoints,
+                           filters.panel(first) + (channel * patch.height + top) * row_size,
+                           row_size, matrices_->panel_width, nullptr, 0,
+                           &panels_[first * kPoints * depth_ + part * row_size], depth_ * width});
     }
   }
 }
@@ -63,7 +65,7 @@ Winograd::Winograd(const Affine& filters, Rect patch, Index taps)
 void Winograd::apply(Window<const float> planes, Index plane_stride, Index width,
                      const float* gains, float* responses, Index pitch, Scratch& scratch) const {
   const WinogradKernels& steps = kernels<WinogradKernels>();
-  const Index panel = matrices_->panel_width, parts = channels_ * bands_;
+  const Index panel = panel_, parts = channels_ * bands_;
   const Index row_pitch = round_up(planes.width, kMaxLanes);
   grow(scratch.transformed, kPoints * parts * row_pitch + kMaxLanes);
   grow(scratch.patches, kPoints * width * depth_ + kMaxLanes);

@@ -37,7 +37,7 @@ class Winograd {
 
  private:
   Rect patch_;
-  Index taps_, rows_, bands_, channels_, depth_, filters_;
+  Index taps_, rows_, bands_, channels_, depth_, filters_, panel_;
   const MatrixKernels* matrices_;
   const float* biases_;
   UnclearedBuffer<float> panels_;  // [panel][point][channel][band][column][filter]

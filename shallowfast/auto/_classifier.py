@@ -12,6 +12,7 @@ from shallowfast._checks import check_choice, make_rng
 from shallowfast._dask import blockwise
 from shallowfast._decision import ScoringClassifier, best_classes
 from shallowfast._folds import NEVER_HELD, assign_folds
+from shallowfast._groups import find_groups
 from shallowfast._labels import check_labels
 from shallowfast._network import forget_fit, read_images, require_fitted
 from shallowfast._progress import progress
@@ -19,7 +20,6 @@ from shallowfast._runtime import serial_blas, thread_count, with_jobs
 from shallowfast._tasks import even_slices, map_tasks
 from shallowfast.auto._calibration import all_classes, calibrate
 from shallowfast.auto._efforts import EFFORTS, Effort, describe
-from shallowfast.auto._groups import find_groups
 from shallowfast.auto._search import choose
 from shallowfast.ops._filtering import allocate
 from shallowfast.svm._classifier import ShallowClassifier

@@ -74,9 +74,12 @@ def note_failures(causes: Iterable[tuple[str, str]], already: int = 0) -> int:
 
 def check_destination(path: Path, inputs: Iterable[str | Path]) -> None:
     """Refuse, before the work, a file that cannot be written or that is also an input."""
+    from shallowfast.files._arrays import array_file
+
     if path.is_dir():
         raise ValueError(f"{path} is a folder. Give the name of a file to write.")
     if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
         raise ValueError(f"Cannot write {path}: {path.parent} is not a folder that can be written.")
-    if path.exists() and any(os.path.exists(x) and path.samefile(x) for x in inputs):
+    files = (array_file(str(x)) or x for x in inputs)
+    if path.exists() and any(os.path.exists(x) and path.samefile(x) for x in files):
         raise ValueError(f"{path} is also an input. Write to another file.")

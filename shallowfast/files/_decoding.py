@@ -107,6 +107,8 @@ def _read(path: str, preparation: Preparation) -> tuple[np.ndarray, Size]:
     # Pillow widens 16-bit PGM files to 32 bits.
     is_16_bit = image.mode.startswith("I;16") or (image.mode == "I" and image.format != "TIFF")
     pixels = np.asarray(image).astype(np.uint16 if is_16_bit else np.float32)
+    if "transparency" in image.info:
+        pixels[pixels == image.info["transparency"]] = 65535
     if not is_16_bit and not np.isfinite(pixels).all():
         raise ValueError("it has pixels that are NaN or infinite")
     return preparation.resize_array(pixels[..., None]), original
@@ -139,6 +141,8 @@ def _with_low_bytes(high: Image.Image, low: Any, orientation: int) -> np.ndarray
         return np.rint(65535 - (65535 - pixels[..., :3]) * (pixels[..., 3:] / 65535)).astype(
             np.uint16
         )
+    if "transparency" in high.info:
+        pixels[(pixels == high.info["transparency"]).all(axis=2)] = 65535
     return pixels
 
 

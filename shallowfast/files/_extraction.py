@@ -20,6 +20,7 @@ from typing import Any
 import joblib
 import numpy as np
 from scipy import sparse
+from sklearn.base import BaseEstimator
 
 from shallowfast._atomic import atomic_write
 from shallowfast._checks import check_integer
@@ -105,7 +106,7 @@ class Extraction:
         self.shards = [self.folder / f"part-{i:06}{suffix}" for i in range(len(self._spans))]
         self._manifest = {
             "format": _FORMAT,
-            "model": joblib.hash((pipeline.estimator_, job.preparation), "sha1"),
+            "model": joblib.hash((_essence(pipeline.estimator_), job.preparation), "sha1"),
             "input": self._catalog.fingerprint(),
             "kind": row.kind,
             "shard_size": shard_size,
@@ -224,6 +225,15 @@ class Extraction:
                 rows = itertools.islice(csv.reader(file), 1, None)
                 failures |= {from_cell(name): from_cell(why) for name, _, why in rows if why}
         return failures
+
+
+def _essence(value: Any) -> Any:
+    """Return what a model's output depends on, which its threads and progress bars are not."""
+    if isinstance(value, BaseEstimator):
+        state = value.__getstate__()
+        names = sorted(state.keys() - {"n_jobs", "verbose"})
+        return type(value).__name__, [(name, _essence(state[name])) for name in names]
+    return list(map(_essence, value)) if isinstance(value, list | tuple) else value
 
 
 def _measure(job: Job, catalog: Catalog, codes: bool) -> _RowFormat:

@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 from shallowfast._labels import check_labels
 from shallowfast._network import forget_fit, require_fitted
 from shallowfast._progress import progress
+from shallowfast._sources import fit_clone
 from shallowfast.files import _anatomy as anatomy
 from shallowfast.files._catalog import Catalog, given_column, spans
 from shallowfast.files._decoding import Pixels
@@ -192,19 +193,15 @@ class ImagePipeline(MetaEstimatorMixin, BaseEstimator):
         return limit if n_shrunk else replace(limit, size=max(map(max, sizes)))
 
     def _fit_prepared(self, data: TrainingSet) -> Self:
-        estimator = clone(self.estimator)
         extra: dict[str, Any] = {}
         if data.unlabeled is not None:
             extra["X_unlabeled"] = for_estimator(data.unlabeled)
-        if data.groups is not None and has_fit_parameter(estimator, "groups"):
+        if data.groups is not None and has_fit_parameter(self.estimator, "groups"):
             extra["groups"] = data.groups
-        own = estimator.get_params(deep=False)
-        shared = {
-            x: getattr(self, x) for x in ("n_jobs", "verbose") if x in own and getattr(self, x)
-        }
         with _naming_the_image(data):
-            estimator.set_params(**shared).fit(for_estimator(data.images), data.labels, **extra)
-        estimator.set_params(**{name: own[name] for name in shared})
+            estimator = fit_clone(
+                self.estimator, self, for_estimator(data.images), data.labels, **extra
+            )
         preparation = data.preparation
         if isinstance(preparation.size, int) and anatomy.is_tied_to_its_size(estimator):
             preparation = replace(preparation, size=data.images[0].shape[:2], crop=True)

@@ -55,15 +55,15 @@ def _find_layout(path: str, head: list[str]) -> _Layout:
         splits = [(x, next(_rows([line], x), [])) for x in _DELIMITERS]
         splits.sort(key=lambda split: -len(split[1]))
         for delimiter, cells in splits:
-            if "path" in (columns := _named_columns(path, cells)):
-                if layout is None or len(columns) > len(layout.columns):
-                    layout = _Layout(delimiter, number + 1, cells, columns)
-                break
             if any(extension(cell) in EXTENSIONS for cell in cells):
                 if layout is not None:
                     return layout
                 if number == 0 and len(cells) <= 2 and extension(cells[0]) in EXTENSIONS:
                     return _Layout(delimiter, 0, [], {"path": 0, "label": 1})
+            elif "path" in (columns := _named_columns(path, cells)):
+                if layout is None or len(columns) > len(layout.columns):
+                    layout = _Layout(delimiter, number + 1, cells, columns)
+                break
     if layout is None:
         raise ValueError(
             f"{path} has no column named path. Its header should be path,label or path,label,group."

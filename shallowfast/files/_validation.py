@@ -1,6 +1,5 @@
 """How well a model will do on images that it has not seen."""
 
-import hashlib
 import itertools
 import math
 from dataclasses import dataclass, replace
@@ -8,6 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from sklearn.base import clone
 
+from shallowfast._groups import find_groups
+from shallowfast._images import check_images
 from shallowfast.files._decoding import Pixels
 from shallowfast.files._pipeline import ImagePipeline, TrainingSet
 
@@ -27,7 +28,7 @@ def estimate_accuracy(fitted: ImagePipeline, data: TrainingSet, share: float) ->
         return None if math.isnan(own) else Estimate(own, "cross-validation", held)
     if not share:
         return None
-    groups = _copies(data.images) if data.groups is None else data.groups
+    groups = find_groups(check_images(data.images), data.groups)
     is_held = hold_out(data.labels, groups, share)
     if not is_held.any() or len(np.unique(data.labels[~is_held])) < 2:
         return None
@@ -52,13 +53,6 @@ def hold_out(labels: np.ndarray, groups: np.ndarray, share: float) -> np.ndarray
         count = min(max(round(share * len(own)), 1), len(own) - 1)
         is_held[rng.permutation(own)[:count]] = True
     return is_held[group_of]
-
-
-def _copies(images: Pixels) -> np.ndarray:
-    """Number the images so that copies of one picture share a number."""
-    numbers: dict[bytes, int] = {}
-    digests = (hashlib.sha256(image.tobytes()).digest() for image in images)
-    return np.array([numbers.setdefault(digest, len(numbers)) for digest in digests])
 
 
 def _take(images: Pixels, mask: np.ndarray) -> Pixels:

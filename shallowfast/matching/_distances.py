@@ -9,7 +9,11 @@ from shallowfast._matrices import Matrix, StoredMatrix
 from shallowfast._rows import reciprocal, sparse_kernel_pays
 
 METRICS = ("cosine", "chi2")
-TOO_LARGE = "The features are too large to square in float32. Rescale them."
+_LEAST_SQUARE = 1e-31
+OUT_OF_RANGE = (
+    "The features contain NaN, infinity, or values too large or too small to square in float32. "
+    "Rescale them."
+)
 NEGATIVE_VALUES = (
     "Negative values in data: the chi-square distance compares histograms. After WhitenedPCA, "
     'use metric="cosine".'
@@ -33,7 +37,10 @@ def prepare(matrix: Matrix, metric: str) -> StoredMatrix:
 def sizes(matrix: StoredMatrix, metric: str) -> np.ndarray:
     """Return what each row alone adds to a distance: its norm, or for chi-square its sum."""
     if metric == "cosine":
-        return np.sqrt(matrix.squared_norms())
+        squares = matrix.squared_norms()
+        if not ((squares == 0) | ((squares > _LEAST_SQUARE) & (squares < np.inf))).all():
+            raise ValueError(OUT_OF_RANGE)
+        return np.sqrt(squares)
     return np.asarray(matrix.values.sum(axis=1, dtype=np.float64)).ravel()
 
 
@@ -56,7 +63,7 @@ def class_distances(
     else:
         best = _core.class_maxima(gallery.features, gains, labels, probes.features, probes.threads)
     if not np.isfinite(best).all():
-        raise ValueError(TOO_LARGE)
+        raise ValueError(OUT_OF_RANGE)
     best *= -reciprocal(own)
     best += 1
     return best.clip(0, 2, out=best).T

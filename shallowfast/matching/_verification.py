@@ -12,7 +12,7 @@ from shallowfast._checks import check_choice
 from shallowfast._matrices import StoredMatrix
 from shallowfast._rows import is_plain
 from shallowfast._runtime import thread_count
-from shallowfast.matching._distances import METRICS, NEGATIVE_VALUES, TOO_LARGE
+from shallowfast.matching._distances import METRICS, NEGATIVE_VALUES, OUT_OF_RANGE
 
 
 class Verification(NamedTuple):
@@ -41,7 +41,7 @@ def pair_distances(
     distances = _core.pair_distances(a.features, b.features, metric == "chi2", threads)
     if not np.isfinite(distances).all():  # The values are looked at only to name the cause.
         is_negative = min(_checked(x).min() for x in sides) < 0 and metric == "chi2"
-        raise ValueError(NEGATIVE_VALUES if is_negative else TOO_LARGE)
+        raise ValueError(NEGATIVE_VALUES if is_negative else OUT_OF_RANGE)
     return distances
 
 

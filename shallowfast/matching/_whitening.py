@@ -22,7 +22,7 @@ from shallowfast._network import forget_fit, require_fitted
 from shallowfast._runtime import available_memory, require_memory, serial_blas
 from shallowfast._sources import apply_in_batches, check_samples, fit_network, make_source, probe
 from shallowfast._spectra import covariance, leading_eigen, project
-from shallowfast.matching._distances import TOO_LARGE
+from shallowfast.matching._distances import OUT_OF_RANGE
 
 # The most that the components, or a network's sparse features, may take.
 _MOST_BYTES = 1.5e9
@@ -54,6 +54,7 @@ class WhitenedPCA(TransformerMixin, BaseEstimator):
     explained_variance_ : array of shape (n_components,)
     """
 
+    model_: WeightModel | GramModel
     _takes_dask = True
 
     def __init__(
@@ -106,47 +107,47 @@ class WhitenedPCA(TransformerMixin, BaseEstimator):
 
         with serial_blas():
             if isinstance(sample, StoredMatrix) and not sparse.issparse(sample.values):
-                self._fit_dense(sample, wanted, budget)
-                return self
-            gram = sample.gram(sample)
-            means, peak = gram.mean(axis=0), gram.diagonal().max()
-            gram -= means
-            gram -= (means - means.mean())[:, None]
-            values, vectors = _spectrum(gram, peak, wanted, sample.threads)
-            self.offset_ = means @ self._keep(sample, values, vectors, budget)
+                with np.errstate(over="ignore", invalid="ignore"):
+                    if sample.n_rows <= sample.n_columns:
+                        values, mean = self._fit_wide(sample, wanted, budget)
+                    else:
+                        values, mean = self._fit_tall(sample, wanted)
+                offset = self.model_.score(StoredMatrix(mean[None], 1))
+                self.offset_ = offset[0, : len(values)].astype(float)
+            else:
+                gram = sample.gram(sample)
+                means, sizes = gram.mean(axis=0), np.full(size, gram.diagonal().max())
+                gram -= means
+                gram -= (means - means.mean())[:, None]
+                values, vectors = _spectrum(gram, sizes, wanted, sample.threads)
+                duals = _duals(values, vectors)
+                self.model_, self.offset_ = _linear_model(sample, duals, budget), means @ duals
+        self.n_components_, self.explained_variance_ = len(values), values / (size - 1)
         return self
 
-    def _fit_dense(self, sample: StoredMatrix, count: int | None, budget: float) -> None:
-        """Dense features are centred first, and take the smaller of their two Gram matrices."""
-        rows, threads, is_wide = sample.values, sample.threads, sample.n_rows <= sample.n_columns
-        with np.errstate(over="ignore", invalid="ignore"):
-            if is_wide:
-                mean = rows.mean(axis=0, dtype=np.float64).astype(np.float32)
-                centred = StoredMatrix(rows - mean, threads)
-                gram = centred.gram(centred)
-            else:
-                mean, gram = covariance(rows, threads)
-                mean, gram = mean.astype(np.float32), gram * len(rows)
-        # What the rounding of the mean leaves counts as an error of the entries.
-        left = 1e-7 * np.sqrt(len(rows)) * np.square(mean, dtype=float).sum()
-        values, vectors = _spectrum(gram, gram.diagonal().max() + left, count, threads)
-        if not is_wide:
-            axes = (vectors / np.sqrt(values)).T.astype(np.float32)
-            vectors = project(rows, mean, axes, threads).astype(np.float64)
-        self._keep(sample, values, vectors - vectors.mean(axis=0), budget)
-        self.offset_ = self.model_.score(StoredMatrix(mean[None], 1))[0, : len(values)].astype(
-            float
-        )
+    def _fit_wide(
+        self, sample: StoredMatrix, count: int | None, budget: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Keep the map of dense features, and return the eigenvalues and the mean."""
+        mean = sample.values.mean(axis=0, dtype=np.float64).astype(np.float32)
+        centred = StoredMatrix(sample.values - mean, sample.threads)
+        gram = centred.gram(centred)
+        peak = gram.diagonal().max() + _left_by(mean, len(gram)).sum()
+        values, vectors = _spectrum(gram, np.full(len(gram), peak), count, sample.threads)
+        self.model_ = _linear_model(sample, _duals(values, vectors - vectors.mean(axis=0)), budget)
+        return values, mean
 
-    def _keep(
-        self, sample: CompiledMatrix, values: np.ndarray, vectors: np.ndarray, budget: float
-    ) -> np.ndarray:
-        """Keep the map for the centred Gram matrix's eigenvectors, and return its duals."""
-        peaks = vectors[np.abs(vectors).argmax(axis=0), range(len(values))]
-        duals = vectors * (np.sign(peaks) * np.sqrt(sample.n_rows - 1) / values)
-        self.n_components_, self.explained_variance_ = len(values), values / (sample.n_rows - 1)
-        self.model_ = _linear_model(sample, duals, budget)
-        return duals
+    def _fit_tall(self, sample: StoredMatrix, count: int | None) -> tuple[np.ndarray, np.ndarray]:
+        """The same through the covariance, in which each feature keeps its own precision."""
+        rows, threads = sample.values, sample.threads
+        mean, scatter = covariance(rows, threads)
+        mean, scatter = mean.astype(np.float32), scatter * len(rows)
+        sizes = scatter.diagonal() + _left_by(mean, len(rows))
+        values, vectors = _spectrum(scatter, sizes, count, threads)
+        axes = (vectors * np.sqrt((len(rows) - 1) / values)).astype(np.float32)
+        axes *= _signs(project(rows, mean, axes.T, threads))
+        self.model_ = WeightModel.of(axes)
+        return values, mean
 
     @blockwise
     def transform(self, X: Any) -> np.ndarray:
@@ -168,20 +169,38 @@ class WhitenedPCA(TransformerMixin, BaseEstimator):
         return tags
 
 
+def _left_by(mean: np.ndarray, n_rows: int) -> np.ndarray:
+    """What the rounding of the mean leaves in a feature counts as an error of its products."""
+    return 1e-7 * np.sqrt(n_rows) * np.square(mean, dtype=float)
+
+
 def _spectrum(
-    gram: np.ndarray, peak: float, count: int | None, threads: int
+    gram: np.ndarray, sizes: np.ndarray, count: int | None, threads: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each entry of the Gram matrix is off by about a float32 rounding of ``peak``."""
-    if not np.isfinite(peak):
-        raise ValueError(TOO_LARGE)
-    values, vectors = leading_eigen(gram, count or len(gram), threads)
-    rank = np.count_nonzero(values > 5e-7 * np.sqrt(len(gram)) * peak)
-    if rank < (count or 1):
-        raise ValueError(
-            f"n_components={count} is more than the rank of the centred features, which is "
-            f"{rank}. Use fewer components."
-        )
-    return values[:rank], vectors[:, :rank]
+    """Entry (i, j) of the matrix is off by about a float32 rounding of √(sizes[i] sizes[j])."""
+    if not np.isfinite(sizes).all():
+        raise ValueError(OUT_OF_RANGE)
+    # A faint feature's component may lie below the noise of strong ones.
+    for asked in dict.fromkeys([min(count or len(gram), len(gram)), len(gram)]):
+        values, vectors = leading_eigen(gram, asked, threads)
+        noise = 5e-7 * np.sqrt(len(gram)) * (sizes @ np.square(vectors)) + 1e-14 * values[0]
+        kept = np.flatnonzero(values > noise)[:count]
+        if len(kept) >= (count or 1):
+            return values[kept], vectors[:, kept]
+    raise ValueError(
+        f"n_components={count} is more than the rank of the centred features, which is "
+        f"{len(kept)}. Use fewer components."
+    )
+
+
+def _signs(scores: np.ndarray) -> np.ndarray:
+    """Each component's largest score is positive."""
+    return np.sign(scores[np.abs(scores).argmax(axis=0), range(scores.shape[1])])
+
+
+def _duals(values: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """Return each sample's share of each component, from the centred Gram matrix's spectrum."""
+    return vectors * (_signs(vectors) * np.sqrt(len(vectors) - 1) / values)
 
 
 def _linear_model(

@@ -12,7 +12,6 @@ from shallowfast._checks import check_choice, check_integer, check_number
 from shallowfast._images import check_image_shape
 from shallowfast._linear import GramModel, WeightModel
 from shallowfast._matrices import CodeMatrix, StoredMatrix, panel_shape
-from shallowfast._runtime import thread_count
 from shallowfast._sources import unfrozen
 from shallowfast.embedding._base import GraphEmbedding
 from shallowfast.files._loading import check_preparation
@@ -41,7 +40,7 @@ from shallowfast.svm._classifier import ShallowClassifier
 
 def make_stored_matrix(values: Any) -> StoredMatrix:
     expect_array("values", values, np.float32, None, None, or_sparse=True)
-    return StoredMatrix(values, thread_count(None))
+    return StoredMatrix(values, 1)
 
 
 def make_code_matrix(codes: Any, blocks: Any, bits: Any) -> CodeMatrix:
@@ -49,7 +48,7 @@ def make_code_matrix(codes: Any, blocks: Any, bits: Any) -> CodeMatrix:
     expect_type("blocks", blocks, Blocks)
     expect_array("codes", codes, code_dtype(bits), None, None, None, None)
     expect(int(codes.max()) >> bits == 0, f"the codes have more than {bits} bits")
-    return CodeMatrix(np.ascontiguousarray(codes), blocks, bits, thread_count(None))
+    return CodeMatrix(np.ascontiguousarray(codes), blocks, bits, 1)
 
 
 def check_shallow_classifier(model: Any) -> None:
