@@ -14,7 +14,9 @@ def check_labels(y: Any, n_samples: int, owner: str) -> tuple[np.ndarray, np.nda
         raise ValueError(f"{owner} requires y to be passed, but the target y is None. Pass labels.")
     if n_samples == 0:
         raise ValueError("There are no images: X has 0 samples. Pass at least one a class.")
-    y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=None, input_name="y")
+    is_plain = type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "biuU"
+    if not is_plain:  # scikit-learn's checks take longer than a small fit
+        y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=None, input_name="y")
     if len(y) != n_samples:
         raise ValueError(
             f"X has {n_samples} samples, but y has {len(y)} labels. Pass one for each."
@@ -26,9 +28,8 @@ def check_labels(y: Any, n_samples: int, owner: str) -> tuple[np.ndarray, np.nda
             "The labels are of mixed types, or some are missing. Convert y to one type."
         ) from None
     # Judged on a few classes: given many, scikit-learn warns of one image a class, which is common.
-    if (kind := type_of_target(classes[:20], "y")) not in ("binary", "multiclass") or (
-        classes.dtype.kind == "f" and (classes % 1).any()
-    ):
+    kind = "multiclass" if is_plain else type_of_target(classes[:20], "y")
+    if kind not in ("binary", "multiclass") or (classes.dtype.kind == "f" and (classes % 1).any()):
         kind = "continuous" if classes.dtype.kind == "f" else kind
         raise ValueError(
             f"Unknown label type: {kind}. Labels must be classes: integers or strings."

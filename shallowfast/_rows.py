@@ -54,11 +54,14 @@ def is_as_at_fit(estimator: Any, X: Any) -> bool:
 
 def validated(estimator: Any, X: Any, reset: bool, dtype: Any = None) -> Any:
     """scikit-learn's ``validate_data``, with a short cut for the usual input."""
-    if not reset and is_as_at_fit(estimator, X):
+    if is_plain(X) if reset else is_as_at_fit(estimator, X):
         with np.errstate(over="ignore", invalid="ignore"):
             rows = X.astype(dtype or X.dtype, copy=False)
             values = rows.data if sp.issparse(rows) else rows
             if X.dtype.kind != "f" or np.isfinite(np.vecdot(values, values)).all():
+                if reset:
+                    vars(estimator).pop("feature_names_in_", None)
+                    estimator.n_features_in_ = X.shape[1]
                 return rows
     return validate_data(estimator, X, reset=reset, accept_sparse="csr", dtype=dtype or "numeric")
 

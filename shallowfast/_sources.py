@@ -15,7 +15,7 @@ from shallowfast._images import Images, check_images
 from shallowfast._matrices import Matrix, StoredMatrix
 from shallowfast._network import ImageNetwork
 from shallowfast._progress import progress
-from shallowfast._rows import is_as_at_fit
+from shallowfast._rows import is_as_at_fit, validated
 from shallowfast._runtime import thread_count, with_jobs
 
 # Enough images a batch that reading the weights costs little beside them, and few enough that the
@@ -169,15 +169,9 @@ def check_samples(estimator: Any, X: Any, reset: bool) -> Any:
             f"X has shape {X.shape}, but with net=None it must be a matrix of features. For "
             f"images, pass a network: {type(estimator).__name__}(net=PCANet())."
         )
-    # The rows of a Dask array are checked as they are fetched.
-    return validate_data(
-        estimator,
-        X,
-        reset=reset,
-        skip_check_array=is_dask(X),
-        accept_sparse="csr",
-        dtype=np.float32,
-    )
+    if is_dask(X):  # Its rows are checked as they are fetched.
+        return validate_data(estimator, X, reset=reset, skip_check_array=True)
+    return validated(estimator, X, reset, np.float32)
 
 
 def fetch_samples(X: Any) -> Any:

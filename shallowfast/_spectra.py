@@ -47,8 +47,12 @@ def project(rows: Rows, mean: np.ndarray, axes: np.ndarray, threads: int) -> np.
     ):
         return _core.project_rows(rows[None, ..., None], mean, axes, threads)
 
+    offsets = axes @ mean
+
     def of_part(part: slice) -> np.ndarray:
         with np.errstate(over="ignore", invalid="ignore"):
+            if rows.dtype == axes.dtype == np.float64:  # It has digits to spare.
+                return rows[part] @ axes.T - offsets
             return np.subtract(rows[part], mean, dtype=axes.dtype) @ axes.T
 
     parts = even_slices(len(rows), max(_CENTRED_VALUES // rows.shape[1], 2 * len(axes)))

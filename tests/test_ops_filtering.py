@@ -100,7 +100,7 @@ def test_flat_patches_give_zero_bits(isa, rng, axes, separable):
 
 
 @pytest.mark.parametrize("dtype", [*"?bBhHiIqQefdg", ">u2", ">f8", object])
-@pytest.mark.parametrize("channels", [1, 3, 4])
+@pytest.mark.parametrize("channels", [1, 2, 3, 4, 10])
 def test_any_dtype_and_strides(isa, rng, dtype, channels):
     X = rng.integers(0, 2 if dtype == "?" else 120, (4, 9, 37, channels))
     filters = draw_filters(rng, 2, channels)

@@ -19,8 +19,9 @@ void for_each_tile(const Team& team, const Network& network, const ImageBatch& i
                          return stage.method == Stage::kTaps;
                        });
   const double share = shrinks ? pixels / (4 * threads) : Tiling::kArea;
+  const double fitting = 3.0 * Tiling::kArea / std::max<Index>(images.channels(), 3);
   const Tiling tiles(images.height(), images.width(),
-                     Index(std::clamp<double>(share, kSmallestTile, Tiling::kArea)));
+                     Index(std::max<double>(std::min(share, fitting), kSmallestTile)));
   const Index items = images.count * tiles.count();
   const Index items_a_task = Index(kCyclesATask * items / std::max(cycles, 1.0)) + 1;
   // Planning a tile's shape costs about as much as a short filter, so a thread keeps to one tile

@@ -165,43 +165,44 @@ std::unique_ptr<SlabReader> SparseFeatures::reader() const {
 // A panel of B's rows is spread out as if it were the weights of a model, and A is scored with it.
 void gram_matrix(const Team& team, const SparseFeatures& a, const SparseFeatures& b, bool harmonic,
                  double* gram) {
-  constexpr Index kWidth = 16;
-  const Panels panels{divide_up(b.samples, kWidth), kWidth};
+  constexpr Index kWidest = 16;
+  const Index width = !harmonic && b.samples <= 4 ? 4 : kWidest;
+  const Panels panels{divide_up(b.samples, width), width};
   const auto score =
       harmonic ? kernels<LinearKernels>().score_harmonic : panels.kernels().score_sparse;
   const bool symmetric = &a == &b;
   const Index part = std::max<Index>(Index(2e8 / a.cycles_a_row), 1),
               parts = divide_up(a.samples, part);
   team.run(panels.count * parts, a.cycles_a_row * a.samples * panels.count, [&] {
-    return [&, table = Buffer<float>(a.slab_edges[1] * kWidth),
+    return [&, table = Buffer<float>(a.slab_edges[1] * width),
             totals = std::vector<double>()](Index task) mutable {
-      const Index first = task / parts * kWidth, count = std::min(kWidth, b.samples - first);
+      const Index first = task / parts * width, count = std::min(width, b.samples - first);
       const Index begin = std::max(task % parts * part, symmetric ? first : 0);
       const Index end = std::min((task % parts + 1) * part, a.samples);
       if (begin >= end) return;
-      totals.assign((end - begin) * kWidth, 0.0);
+      totals.assign((end - begin) * width, 0.0);
       for (Index slab = 0; slab < a.slabs(); ++slab) {
         const auto fill_table = [&](float factor) {
           for (Index lane = 0; lane < count; ++lane) {
             const SparseRow row = b.piece(first + lane, slab);
             for (Index i = 0; i < row.size; ++i) {
-              table[(row.columns[i] - row.first_column) * kWidth + lane] = factor * row.values[i];
+              table[(row.columns[i] - row.first_column) * width + lane] = factor * row.values[i];
             }
           }
         };
         fill_table(1);
         for (Index sample = begin; sample < end; ++sample) {
-          float sums[kWidth] = {};
+          float sums[kWidest] = {};
           score(a.piece(sample, slab), table.data(), sums);
-          for (Index lane = 0; lane < kWidth; ++lane)
-            totals[(sample - begin) * kWidth + lane] += sums[lane];
+          for (Index lane = 0; lane < width; ++lane)
+            totals[(sample - begin) * width + lane] += sums[lane];
         }
         fill_table(0);
       }
       for (Index sample = begin; sample < end; ++sample) {
         for (Index other = first; other < first + count && (!symmetric || other <= sample);
              ++other) {
-          gram[sample * b.samples + other] = totals[(sample - begin) * kWidth + other - first];
+          gram[sample * b.samples + other] = totals[(sample - begin) * width + other - first];
           if (symmetric) gram[other * b.samples + sample] = gram[sample * b.samples + other];
         }
       }

@@ -23,31 +23,28 @@ void copy_window(Window<const From> from, To* to, Index pitch, Index ahead) {
   }
 }
 
-// Splits a row of three interleaved channels. The fixed trip count lets the compiler shuffle.
-template <class T>
-SF_INLINE void split_row(const T* from, Index count, float* __restrict red, float* __restrict green,
-                         float* __restrict blue) {
+// Splits a row of interleaved channels. The fixed trip count lets the compiler shuffle.
+template <int kChannels, class T>
+void split_row(const T* from, Index count, float* to, Index plane_stride) {
   cover<kLanes>(
       count,
       [&](Index x) {
-        float mixed[3 * kLanes];
+        float mixed[kChannels * kLanes];
         SF_UNROLL
-        for (int i = 0; i < 3; ++i) convert<kLanes>(from + 3 * x + i * kLanes, mixed + i * kLanes);
-        float planar[3][kLanes];
+        for (int c = 0; c < kChannels; ++c)
+          convert<kLanes>(from + kChannels * x + c * kLanes, mixed + c * kLanes);
+        float planar[kChannels][kLanes];
         SF_KEEP_LOOP
         for (Index i = 0; i < kLanes; ++i) {
-          planar[0][i] = mixed[3 * i];
-          planar[1][i] = mixed[3 * i + 1];
-          planar[2][i] = mixed[3 * i + 2];
+          SF_UNROLL
+          for (int c = 0; c < kChannels; ++c) planar[c][i] = mixed[kChannels * i + c];
         }
-        store(red + x, load(planar[0]));
-        store(green + x, load(planar[1]));
-        store(blue + x, load(planar[2]));
+        SF_UNROLL
+        for (int c = 0; c < kChannels; ++c) store(to + c * plane_stride + x, load(planar[c]));
       },
       [&](Index x) {
-        red[x] = float(from[3 * x]);
-        green[x] = float(from[3 * x + 1]);
-        blue[x] = float(from[3 * x + 2]);
+        for (int c = 0; c < kChannels; ++c)
+          to[c * plane_stride + x] = float(from[kChannels * x + c]);
       });
 }
 
@@ -145,7 +142,7 @@ bool load_across(const PixelView& view, float* planes, Index pitch, Index plane_
   if (view.height >= kFewest && view.row_stride == kSize) {
     return load_each(channels, view.channel_stride, plane_stride, view.height, 1);
   }
-  return is_packed && channels >= kFewest &&
+  return is_packed && channels > kLanes / 2 && kLanes > 4 &&
          load_each(view.height, view.row_stride, pitch, channels, channels);
 }
 
@@ -156,7 +153,9 @@ bool load_typed(const PixelView& view, float* planes, Index pitch, Index plane_s
   // A mirrored row is read from its other end, and then reversed.
   const bool mirrored = given_step < 0;
   const Index step = mirrored ? -given_step : given_step;
-  const bool interleaved = view.channels == 3 && step == 3 && view.channel_stride == kSize;
+  // With four lanes, shuffles are slower than reading value by value.
+  const bool interleaved =
+      kLanes > 4 && step >= 2 && step <= 4 && view.channels == step && view.channel_stride == kSize;
   const bool loaded =
       step != 1 && !interleaved && load_across<T>(view, planes, pitch, plane_stride);
   if (loaded && !std::is_floating_point_v<T>) return true;
@@ -166,7 +165,11 @@ bool load_typed(const PixelView& view, float* planes, Index pitch, Index plane_s
     const T* lowest = mirrored ? row - (width - 1) * step : row;
     float* to = planes + y * pitch;
     if (step == view.channels) prefetch_ahead(lowest, width * step * kSize, view.image_stride);
-    if (interleaved) split_row(lowest, width, to, to + plane_stride, to + 2 * plane_stride);
+    if (interleaved) {
+      (step == 2   ? split_row<2, T>
+       : step == 3 ? split_row<3, T>
+                   : split_row<4, T>)(lowest, width, to, plane_stride);
+    }
     for (Index c = 0; c < view.channels; ++c, to += plane_stride) {
       const Index channel = c * (view.channel_stride / kSize);
       if (step == 1) {

@@ -111,6 +111,16 @@ SF_INLINE void convert(const From* __restrict from, To* __restrict to) {
 #endif
     return store(to, simd::batch_cast<To>(wide));
   }
+  if constexpr (kCount == kLanes && std::is_same_v<From, std::uint16_t> && sizeof(To) == 4) {
+#if XSIMD_WITH_AVX512F
+    const Ints wide =
+        _mm512_cvtepu16_epi32(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(from)));
+#else
+    const Ints wide =
+        _mm256_cvtepu16_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
+#endif
+    return store(to, simd::batch_cast<To>(wide));
+  }
   // The values must fit in the narrower type.
   if constexpr (kCount == kLanes && std::is_integral_v<From> && sizeof(From) == 4 &&
                 sizeof(To) == 1) {

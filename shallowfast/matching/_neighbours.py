@@ -10,8 +10,9 @@ from shallowfast._checks import check_choice
 from shallowfast._dask import blockwise
 from shallowfast._decision import ScoringClassifier, scores_from_distances
 from shallowfast._labels import check_labels
-from shallowfast._matrices import Matrix
+from shallowfast._matrices import Matrix, StoredMatrix
 from shallowfast._network import forget_fit, require_fitted
+from shallowfast._rows import dense
 from shallowfast._sources import (
     apply_in_batches,
     check_samples,
@@ -62,6 +63,10 @@ class NearestNeighborClassifier(ScoringClassifier, BaseEstimator):
         self.net_ = fit_network(self.net, X, self.classes_[self.labels_], X_unlabeled, self)
         source = make_source(self.net_, X, self.n_jobs)
         gallery = prepare(source.matrix(None, self.verbose), self.metric)
+        if self.metric == "cosine" and gallery.n_bytes > 3 * gallery.n_rows * gallery.n_columns:
+            gallery = StoredMatrix(
+                dense(gallery.values), gallery.threads
+            )  # faster, and hardly larger
         self.gallery_sizes_ = sizes(gallery, self.metric)
         self.gallery_ = gallery.copy() if self.net is None else gallery
         return self

@@ -69,10 +69,10 @@ def allocate(shape: tuple[int, ...], dtype: Any, what: str) -> np.ndarray:
 
 
 def _responses(
-    X: np.ndarray, filters: ArrayLike, separable: bool, n_jobs: int | None
+    X: np.ndarray, filters: list[Any], separable: bool, n_jobs: int | None
 ) -> np.ndarray:
-    stages = check_stages([filters], X.shape[3])
-    n_bytes = X[..., 0].size * stages[0].shape[1] * 4
+    stages = check_stages(filters, X.shape[3])
+    n_bytes = X[..., 0].size * math.prod(banks.shape[1] for banks in stages) * 4
     require_memory(n_bytes, "The responses", "Pass fewer images a call.")
     return _core.correlate(X, stages, separable, thread_count(n_jobs))
 
@@ -90,7 +90,7 @@ def correlate(X: ArrayLike, filters: ArrayLike, *, n_jobs: int | None = None) ->
     -------
     float32 array of shape (n, filters, H, W)
     """
-    return _responses(check_images(X).single_array("correlate"), filters, False, n_jobs)
+    return _responses(check_images(X).single_array("correlate"), [filters], False, n_jobs)
 
 
 def separable_correlate(
@@ -126,8 +126,12 @@ def separable_correlate(
         or len({len(mix), len(columns), len(rows)} - {1}) > 1
     ):
         raise ValueError("columns, rows and mix must each have one row, or one for each filter.")
-    filters = mix[:, :, None, None] * columns[:, None, :, None] * rows[:, None, None, :]
-    return _responses(X, filters, True, n_jobs)
+    planes, mix = columns[:, None, :, None] * rows[:, None, None, :], mix[:, :, None, None]
+    if X.shape[3] == 1:
+        return _responses(X, [mix * planes], True, n_jobs)
+    # Mixing is a stage of its own, so that the rows are filtered once and not in each channel.
+    banks = planes if len(mix) == 1 or len(planes) == 1 else planes[:, None]
+    return _responses(X, [mix, banks], True, n_jobs)
 
 
 def hash_codes(

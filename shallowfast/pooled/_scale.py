@@ -12,6 +12,9 @@ _BRIGHTER, _DIMMER = 8, 32
 
 def _extremes(pixels: np.ndarray) -> np.ndarray:
     """Return the least and the greatest value of each image."""
+    pixels = np.flip(
+        pixels, [x for x in (1, 2, 3) if pixels.strides[x] < 0]
+    )  # NumPy is slow backwards
     extremes = np.array([pixels.min(axis=(1, 2, 3)), pixels.max(axis=(1, 2, 3))], np.float64).T
     check_pixel_values(extremes)
     return extremes
@@ -36,6 +39,8 @@ def require_scale(images: Images, scale: np.ndarray, these: str, those: str) -> 
     known_low, known_high, usual_peak = scale
     known_peak = max(-known_low, known_high)
     for dtype in {pixels.dtype for _, pixels in images.groups}:
+        if dtype.kind == "u" and usual_peak / 2 <= np.iinfo(dtype).max <= _BRIGHTER * known_peak:
+            continue  # No value of this type could be refused.
         extremes = np.vstack([_extremes(x) for _, x in images.groups if x.dtype == dtype])
         low, high = extremes.min(), extremes.max()
         peak = max(-low, high)
