@@ -41,6 +41,7 @@ def test_separable_correlate(isa, rng):
             rng.normal(size=(count, k)) for k in (X.shape[3], *rng.integers(1, 9, 2))
         )
         mix[1::2], rows[1::2] = mix[0], -2 * rows[0]  # these share a pass
+        mix, columns, rows = (x[: rng.choice([1, count, count])] for x in (mix, columns, rows))
         filters = np.einsum("fc,fi,fj->fcij", mix, columns, rows)
         assert_close(
             ops.separable_correlate(X, columns, rows, mix), oracles.responses(X, [filters])

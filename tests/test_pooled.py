@@ -69,6 +69,13 @@ def test_stacked_layers_equal_their_oracle(coding, settings):
     assert_equals_oracle(net.fit(X), X[:3], coding, 2e-3)
 
 
+@pytest.mark.parametrize("count", [9, 24, 40])
+def test_few_large_filters_on_a_wide_image(isa, rng, count):
+    X = rng.uniform(0, 255, (2, 30, 150))
+    net = sf.CosineCKN(count, 14, n_patches=2000, norm=None)
+    assert_equals_oracle(net.fit(X), X, "cosine", 1e-3)
+
+
 @pytest.mark.parametrize("height", range(1, 14))
 def test_filters_of_each_height_with_and_without_winograd(isa, rng, height):
     X = rng.uniform(0, 255, (2, 40, 19, 5))

@@ -75,8 +75,8 @@ void Winograd::apply(Window<const float> planes, Index plane_stride, Index width
     const float* band =
         planes.data + part / bands_ * plane_stride + part % bands_ * taps_ * planes.pitch;
     matrices_->multiply({kPoints, kPoints, planes.width, &kPixelTransform.of[0][0], kPoints, band,
-                         planes.pitch, panel, nullptr, 0, &scratch.transformed[part * row_pitch],
-                         parts * row_pitch});
+                         planes.pitch, matrices_->panel_width, nullptr, 0,
+                         &scratch.transformed[part * row_pitch], parts * row_pitch});
   }
   for (Index point = 0; point < kPoints; ++point) {
     kernels<PixelKernels>().gather_patches(
