@@ -33,7 +33,7 @@ void for_each_tile(const Team& team, const Network& network, const ImageBatch& i
       for (Index item = task * items_a_task; item < end; ++item) {
         const Index first = item / (run * tiles.count()) * run, rest = item - first * tiles.count();
         const Index length = std::min(run, images.count - first);
-        visit(cascade, first + rest % length, tiles[rest / length]);
+        visit(cascade, first + rest % length, tiles.edges_first(rest / length));
       }
     };
   });

@@ -62,6 +62,13 @@ class Tiling {
     return {y, x, std::min(tile_height_, height_ - y), std::min(tile_width_, width_ - x)};
   }
 
+  // The same tiles with those of the left and right edges first, so that like follows like.
+  Rect edges_first(Index i) const {
+    const Index rows = count() / columns_, inner = i - 2 * rows;
+    if (inner < 0) return (*this)[i % rows * columns_ + i / rows * (columns_ - 1)];
+    return (*this)[inner / (columns_ - 2) * columns_ + inner % (columns_ - 2) + 1];
+  }
+
  private:
   Index height_, width_, tile_height_, tile_width_, columns_;
 };
