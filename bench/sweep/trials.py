@@ -49,7 +49,7 @@ def subject(*names: str, draws: int = 2) -> Callable[[Any], Any]:
 def mostly_equal(ours: np.ndarray, theirs: np.ndarray) -> None:
     """The peers' solvers stop early, so one answer may differ even among a dozen."""
     differing, count = np.sum(ours != theirs), np.size(ours)
-    assert differing <= 0.05 * count + (count >= 10), f"{differing} of {count} differ"
+    assert differing <= 0.05 * count + (count >= 10), f"{differing} of {count} disagree"
 
 
 def same_span(ours: np.ndarray, theirs: np.ndarray) -> None:
