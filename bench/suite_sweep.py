@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import math
 import os
+import statistics
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,7 +13,7 @@ from unittest import mock
 
 from threadpoolctl import threadpool_limits
 
-from harness import Bench, in_fresh_process, median_seconds, peak_bytes
+from harness import Bench, in_fresh_process, peak_bytes, timed
 from shallowfast import _core
 from sweep import SUBJECTS
 from sweep.draws import Draw
@@ -96,13 +97,17 @@ def ratios(bench: Bench) -> None:
 
 def _cost(trial: Trial) -> tuple[float, int]:
     """Return the seconds of a call, and the bytes by which it raises the process's memory."""
-    ctypes.CDLL(None).malloc_trim(0)
-    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    before = peak_bytes()
-    (seconds,) = median_seconds(trial.ours, repeats=1, pause=0)
-    memory = peak_bytes() - before
+
+    def from_fresh_pages() -> tuple[float, int]:
+        ctypes.CDLL(None).malloc_trim(0)  # or only the large call would pay for its pages
+        Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+        before = peak_bytes()
+        seconds = timed(trial.ours)[0]
+        return seconds, peak_bytes() - before
+
+    seconds, memory = from_fresh_pages()
     if seconds < 0.3:
-        (seconds,) = median_seconds(trial.ours, repeats=3, pause=0)
+        seconds = statistics.median(from_fresh_pages()[0] for _ in range(5))
     return seconds, memory
 
 
