@@ -143,7 +143,9 @@ class Stage:
         reach = (earlier - 1).sum(axis=0)
         margin = np.minimum(reach, np.min(list(self.images.sizes), axis=0) - size)
         top, left = ((earlier - 1) // 2).sum(axis=0) * margin // np.maximum(reach, 1)
-        windows = sample_patches(self.images, tuple(size + margin), count, self.rng, rows)
+        windows = sample_patches(
+            self.images, tuple(size + margin), count, self.rng, rows, self.threads
+        )
         basis = self.space.basis.T.astype(np.float32)
         parts = []
         for batch in np.array_split(windows, windows.size * self.n_maps // 2**22 + 1):

@@ -167,7 +167,10 @@ class PooledNetwork(ImageNetwork):
         self, images: Images, size: tuple[int, int], rng: np.random.Generator
     ) -> np.ndarray:
         """Return float32 ``(patches, h, w, channels)`` for the first layer."""
-        return sample_patches(images, size, self.n_patches, rng)
+        return self._at_random(images, size, rng)
+
+    def _at_random(self, images: Images, size: Size, rng: np.random.Generator) -> np.ndarray:
+        return sample_patches(images, size, self.n_patches, rng, threads=thread_count(self.n_jobs))
 
     def _takes_any_size(self) -> bool:
         return True
@@ -250,14 +253,12 @@ class PooledNetwork(ImageNetwork):
         for depth in range(1, len(shape.counts)):
             if self.n_components is not None:
                 maps = draw(depth, min(_PCA_AREA, most))
-                cells = sample_patches(maps, (1, 1), self.n_patches, rng)[:, 0, 0]
+                cells = self._at_random(maps, (1, 1), rng)[:, 0, 0]
                 self.projections_.append(
                     principal_axes(cells, self.n_components, thread_count(self.n_jobs))[0]
                 )
             maps = draw(depth, min(_LAYER_AREA, most))
-            self._fit_layer(
-                sample_patches(maps, shape.sizes[depth], self.n_patches, rng), shape, rng
-            )
+            self._fit_layer(self._at_random(maps, shape.sizes[depth], rng), shape, rng)
         if self.norm == "standard":
             features = self._features(draw(0, _STANDARD_AREA, _FEWEST_STANDARD_IMAGES), None).values
             self.feature_means_ = features.mean(axis=0, dtype=np.float64).astype(np.float32)
