@@ -35,7 +35,10 @@ def covariance(rows: np.ndarray, threads: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def project(rows: Rows, mean: np.ndarray, axes: np.ndarray, threads: int) -> np.ndarray:
-    """Return ``(rows - mean) @ axes.T`` in the axes' type. Dense rows may be of any real type."""
+    """Return ``(rows - mean) @ axes.T`` in the axes' type.
+
+    Dense rows may be of any real type, and may be grey images, which are flattened when read.
+    """
     if sparse.issparse(rows):
         return inner_products(rows, axes, threads) - axes @ mean
     if (
@@ -45,17 +48,20 @@ def project(rows: Rows, mean: np.ndarray, axes: np.ndarray, threads: int) -> np.
         and rows.flags.aligned
         and rows.dtype.char != "e"
     ):
-        return _core.project_rows(rows[None, ..., None], mean, axes, threads)
+        is_matrix = rows.ndim == 2 or len(rows) == 1
+        images = rows.reshape(1, len(rows), -1) if is_matrix else rows
+        return _core.project_rows(images[..., None], mean, axes, threads)
 
     offsets = axes @ mean
 
     def of_part(part: slice) -> np.ndarray:
+        some = rows[part].reshape(-1, len(mean))
         with np.errstate(over="ignore", invalid="ignore"):
             if rows.dtype == axes.dtype == np.float64:  # It has digits to spare.
-                return rows[part] @ axes.T - offsets
-            return np.subtract(rows[part], mean, dtype=axes.dtype) @ axes.T
+                return some @ axes.T - offsets
+            return np.subtract(some, mean, dtype=axes.dtype) @ axes.T
 
-    parts = even_slices(len(rows), max(_CENTRED_VALUES // rows.shape[1], 2 * len(axes)))
+    parts = even_slices(len(rows), max(_CENTRED_VALUES // len(mean), 2 * len(axes)))
     projected = np.concatenate(
         map_tasks(of_part, parts, threads_for(rows.size * (len(axes) + 20), threads))
     )

@@ -109,6 +109,9 @@ def test_projection(isa, rng, dtype, n, width, outputs):
     mean, axes = (rng.integers(-3, 4, x).astype(np.float32) for x in (width, (outputs, width)))
     for view in (rows, np.asfortranarray(rows)):
         assert_array_equal(project(view, mean, axes, 2), (rows - mean) @ axes.T)
+    images = np.asfortranarray(rows.reshape(n, -1, np.gcd(width, 20)))
+    for count in (1, n):
+        assert_array_equal(project(images[:count], mean, axes, 2), (rows - mean)[:count] @ axes.T)
 
 
 @pytest.mark.parametrize("shape", [(900, 30), (900, 500), (500, 900)])

@@ -14,9 +14,10 @@ from sklearn.svm import LinearSVC
 import shallowfast as sf
 from harness import Peers, peer_module
 from shallowfast._decision import best_classes
+from shallowfast._images import check_images
 from shallowfast._sources import unfrozen
 from sweep.draws import Draw
-from sweep.networks import hash_problem
+from sweep.networks import hash_problem, numpy_kernels
 from sweep.trials import Trial, mostly_equal, subject
 
 Scorer = Callable[[np.ndarray], np.ndarray]
@@ -83,17 +84,19 @@ def shallow_classifier(draw: Draw) -> Iterator[Trial]:
 
 @subject("ClusteredPLSNetClassifier", draws=1)
 def clustered(draw: Draw) -> Iterator[Trial]:
-    """The peer is handed the members' filters."""
+    """The peer learns the same filters on NumPy's patch matrices."""
     net, X, y = hash_problem(draw, sf.PLSNet, 3e8, most_bits=8)
     X, y = _few_classes(X, y, net, draw)
     clusters = draw.between(2, 3, 5, "clusters")
     model = sf.ClusteredPLSNetClassifier(**net.get_params(), n_clusters=clusters)
-    yield Trial(
-        "fit",
-        lambda: model.fit(X, y),
-        lambda: {"LinearSVC": lambda: [_svc_on(x, X, y) for x in model.members_][-1]},
-        functools.partial(_as_accurate, X, y),
-    )
+
+    def peer() -> tuple[LinearSVC, Any]:
+        with numpy_kernels():
+            model._learn_networks(clone(net), check_images(X), y)
+        return [_svc_on(member, X, y) for member in model.members_][-1]
+
+    check = functools.partial(_as_accurate, X, y)
+    yield Trial("fit", lambda: model.fit(X, y), lambda: {"NumPy and LinearSVC": peer}, check)
 
     def peers() -> Peers:
         each = [torch_scorers(member, len(X)) for member in model.members_]

@@ -36,6 +36,13 @@ def hash_problem(
     return network((maps, bits), side, image_shape=X.shape[1:], **block_options(draw, size)), X, y
 
 
+def numpy_kernels() -> Any:
+    """Return a context in which the learners run on NumPy's patch matrices and BLAS."""
+    return mock.patch.multiple(
+        _core, patch_moments=numpy_peer.patch_moments, correlate=numpy_peer.correlate
+    )
+
+
 def torch_transforms(net: Any, X: np.ndarray) -> Peers:
     forms = peer_module("hash_peers").transformers(net, len(X))
     return {name: functools.partial(form, X) for name, form in forms.items()}
@@ -51,8 +58,7 @@ def hash_network(draw: Draw) -> Iterator[Trial]:
         return getattr(fitted, "flows_", [fitted])[0].filters_[0]
 
     def on_numpy() -> np.ndarray:
-        kernels = {"patch_moments": numpy_peer.patch_moments, "correlate": numpy_peer.correlate}
-        with mock.patch.multiple(_core, **kernels):
+        with numpy_kernels():
             return first_filters()
 
     yield Trial("fit", first_filters, lambda: {"NumPy im2col and BLAS": on_numpy}, same_span)

@@ -120,14 +120,14 @@ def whitened_pca(draw: Draw) -> Iterator[Trial]:
     model = sf.WhitenedPCA(count)
 
     def peers() -> Peers:
-        rows = _dense(train)
-        solvers = ["randomized"] + ["covariance_eigh"] * (len(rows) >= rows.shape[1])
-        return {"Gram matrix and LAPACK": lambda: by_gram(rows)} | {
-            f"scikit-learn, {x}": lambda x=x: (
-                PCA(count, whiten=True, svd_solver=x, random_state=0).fit(rows).explained_variance_
-            )
-            for x in solvers
+        solvers = ["randomized"] + ["covariance_eigh"] * (train.shape[0] >= train.shape[1])
+        return {"Gram matrix and LAPACK": lambda: by_gram(_dense(train))} | {
+            f"scikit-learn, {x}": functools.partial(by_scikit_learn, x) for x in solvers
         }
+
+    def by_scikit_learn(solver: str) -> np.ndarray:
+        pca = PCA(count, whiten=True, svd_solver=solver, random_state=0)
+        return pca.fit(_dense(train)).explained_variance_
 
     def by_gram(rows: np.ndarray) -> np.ndarray:
         centred, n = rows - rows.mean(axis=0), len(rows)
@@ -139,8 +139,9 @@ def whitened_pca(draw: Draw) -> Iterator[Trial]:
 
     def projections() -> Peers:
         weights = np.ascontiguousarray(model.model_.coefficients(count).T)
-        offset, rows = model.offset_.astype(np.float32), _dense(test)
-        return {"BLAS": lambda: rows @ weights - offset, "SciPy": lambda: test @ weights - offset}
+        offset = model.offset_.astype(np.float32)
+        found = {"BLAS": lambda: _dense(test) @ weights - offset}
+        return found | ({"SciPy": lambda: test @ weights - offset} if sparse.issparse(test) else {})
 
     work = math.prod(test.shape) * count
     yield Trial("transform", lambda: model.transform(test), projections, agree, test, work)
@@ -153,11 +154,13 @@ def nearest_neighbour(draw: Draw) -> Iterator[Trial]:
     model = sf.NearestNeighborClassifier(metric=metric).fit(train, y)
 
     def peers() -> Peers:
-        gallery, probes = _dense(train), _dense(test)
+        gallery = _dense(train)
         if metric == "chi2":
-            return {"scikit-learn": lambda: y[additive_chi2_kernel(probes, gallery).argmax(axis=1)]}
+            return {
+                "scikit-learn": lambda: y[additive_chi2_kernel(_dense(test), gallery).argmax(1)]
+            }
         gallery = normalize(gallery)
-        return {"BLAS": lambda: y[(probes @ gallery.T).argmax(axis=1)]}
+        return {"BLAS": lambda: y[(_dense(test) @ gallery.T).argmax(axis=1)]}
 
     work = math.prod(test.shape) * train.shape[0]
     yield Trial("predict", lambda: model.predict(test), peers, mostly_equal, (train, test), work, 2)
@@ -168,13 +171,15 @@ def pair_distances(draw: Draw) -> Iterator[Trial]:
     features, metric = _features(draw, 100_000, 1e7)[0], draw.pick(("cosine", "chi2"), "metric")
     first, second = features[:-1], features[1:]
 
-    def peers() -> Peers:
+    def with_numpy() -> np.ndarray:
         a, b = _dense(first), _dense(second)
         if metric == "chi2":
-            return {"NumPy": lambda: np.vecdot(step := a - b, step / (a + b + 1e-30))}
-        return {"NumPy": lambda: 1 - np.vecdot(a, b) / np.sqrt(np.vecdot(a, a) * np.vecdot(b, b))}
+            return np.vecdot(step := a - b, step / (a + b + 1e-30))
+        return 1 - np.vecdot(a, b) / np.sqrt(np.vecdot(a, a) * np.vecdot(b, b))
 
-    yield Trial("", lambda: sf.pair_distances(first, second, metric), peers, agree, (first, second))
+    peers = {"NumPy": with_numpy}
+    ours = functools.partial(sf.pair_distances, first, second, metric)
+    yield Trial("", ours, lambda: peers, agree, (first, second))
 
 
 @subject("verify_pairs", draws=1)

@@ -38,18 +38,20 @@ Output<double> maxima_of(StoredRows gallery, const Input<double>& gains, const I
   return maxima;
 }
 
-// `array` is (1, rows, columns, 1), of any type and strides.
+// `array` is (1, rows, columns, 1) or (rows, height, width, 1), of any type and strides.
 Output<float> project(const py::array& array, const Input<float>& mean, const Input<float>& weights,
                       int threads) {
-  const ImageBatch image = image_batch(array);
-  require(image.count == 1 && image.channels() == 1 && mean.size() == image.width() &&
-              weights.ndim() == 2 && weights.size() > 0 && weights.shape(1) == image.width(),
+  const ImageBatch images = image_batch(array);
+  const Index rows = images.count == 1 ? images.height() : images.count;
+  const Index columns = images.width() * (images.count == 1 ? 1 : images.height());
+  require(images.channels() == 1 && mean.size() == columns && weights.ndim() == 2 &&
+              weights.size() > 0 && weights.shape(1) == columns,
           "each column must have a mean and weights");
   const Index outputs = weights.shape(0);
-  Output<float> projected({image.height(), outputs});
+  Output<float> projected({rows, outputs});
   float* data = projected.mutable_data();
   with_team(threads, [&](const Team& team) {
-    project_rows(team, image, mean.data(), weights.data(), outputs, data);
+    project_rows(team, images, mean.data(), weights.data(), outputs, data);
   });
   return projected;
 }

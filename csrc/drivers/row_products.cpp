@@ -178,9 +178,12 @@ void class_maxima(const Team& team, const Gallery& gallery, StoredRows probes, d
   });
 }
 
-void project_rows(const Team& team, const ImageBatch& image, const float* mean,
+void project_rows(const Team& team, const ImageBatch& images, const float* mean,
                   const float* weights, Index outputs, float* projected) {
-  const Index height = image.height(), width = image.width();
+  const bool is_matrix = images.count == 1;
+  const Rect whole{0, 0, images.height(), images.width()};
+  const Index height = is_matrix ? whole.height : images.count;
+  const Index width = is_matrix ? whole.width : whole.area();
   const Index pitch = (divide_up(width, kMaxLanes) | 1) * kMaxLanes,
               out_pitch = round_up(outputs, kMaxLanes);
   const Index step = kGroup * std::clamp<Index>(2 * kSlab / width, 1, 16);
@@ -190,8 +193,11 @@ void project_rows(const Team& team, const ImageBatch& image, const float* mean,
     return [&, rows = Buffer<float>(step * pitch),
             results = Buffer<float>(step * out_pitch)](Index task) mutable {
       const Index top = task * step, count = std::min(step, height - top);
-      image.load(0, {top, 0, count, width}, rows.data(), pitch, 0);
-      for (Index i = 0; i < count; ++i) subtract(&rows[i * pitch], mean, width);
+      if (is_matrix) images.load(0, {top, 0, count, width}, rows.data(), pitch, 0);
+      for (Index i = 0; i < count; ++i) {
+        if (!is_matrix) images.load(top + i, whole, &rows[i * pitch], whole.width, 0);
+        subtract(&rows[i * pitch], mean, width);
+      }
       axes.apply(rows.data(), count, pitch, results.data(), out_pitch);
       kernels<PixelKernels>().copy_floats({results.data(), count, outputs, out_pitch},
                                           projected + top * outputs, outputs, 0);

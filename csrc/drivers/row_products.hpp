@@ -29,8 +29,9 @@ struct Gallery {
 // Writes each class's best score for each probe, as [class][probe].
 void class_maxima(const Team& team, const Gallery& gallery, StoredRows probes, double* maxima);
 
-// Writes (x - mean) W' for each row x of a one-channel image, as [row][output].
-void project_rows(const Team& team, const ImageBatch& image, const float* mean,
+// Writes (x - mean) W' as [x][output]. Each x is a grey image or, if there is only one, a row of
+// it.
+void project_rows(const Team& team, const ImageBatch& images, const float* mean,
                   const float* weights, Index outputs, float* projected);
 
 }  // namespace sf

@@ -48,13 +48,12 @@ void split_row(const T* from, Index count, float* to, Index plane_stride) {
       });
 }
 
-// The largest magnitude's bits, which order as the magnitudes do, with NaN above infinity.
-SF_INLINE Ints widest(Ints so_far, const float* row, Index count) {
-  const auto magnitude = [](Floats values) {
-    return simd::bitwise_cast<std::int32_t>(values) & Ints(0x7fffffff);
-  };
-  sweep(count,
-        [&](Index x, auto lanes) { so_far = simd::max(so_far, magnitude(load(row + x, lanes))); });
+// Turns negative once a value is too large. A magnitude's bits order as it does, with NaN last.
+SF_INLINE Ints with_excess(Ints so_far, const float* row, Index count) {
+  const Ints limit = simd::bitwise_cast<std::int32_t>(Floats(kMaxPixel));
+  sweep(count, [&](Index x, auto lanes) {
+    so_far |= limit - (simd::bitwise_cast<std::int32_t>(load(row + x, lanes)) & Ints(0x7fffffff));
+  });
   return so_far;
 }
 
@@ -159,7 +158,7 @@ bool load_typed(const PixelView& view, float* planes, Index pitch, Index plane_s
   const bool loaded =
       step != 1 && !interleaved && load_across<T>(view, planes, pitch, plane_stride);
   if (loaded && !std::is_floating_point_v<T>) return true;
-  Ints largest(0);
+  Ints excess(0);
   for (Index y = 0; y < view.height; ++y) {
     const T* row = reinterpret_cast<const T*>(view.data + y * view.row_stride);
     const T* lowest = mirrored ? row - (width - 1) * step : row;
@@ -180,13 +179,13 @@ bool load_typed(const PixelView& view, float* planes, Index pitch, Index plane_s
       if constexpr (std::is_floating_point_v<T>) {
         // Floats are read at their source, which spares waiting for the stores.
         const bool as_given = std::is_same_v<T, float> && step == 1;
-        largest = widest(largest, as_given ? reinterpret_cast<const float*>(lowest + channel) : to,
-                         width);
+        excess = with_excess(
+            excess, as_given ? reinterpret_cast<const float*>(lowest + channel) : to, width);
       }
       if (mirrored && (step == 1 || interleaved)) reverse_row(to, width);
     }
   }
-  return simd::all(largest <= simd::bitwise_cast<std::int32_t>(Floats(kMaxPixel)));
+  return simd::all(excess >= Ints(0));
 }
 
 bool load_planes(const PixelView& view, float* planes, Index pitch, Index plane_stride) {

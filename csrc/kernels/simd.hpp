@@ -135,6 +135,26 @@ SF_INLINE void convert(const From* __restrict from, To* __restrict to) {
                                                                 : _mm_packus_epi16(half, half));
 #endif
   }
+#else
+  // Compilers take these value by value. Each is repeated to fill its lane, and shifted down.
+  if constexpr (kCount == 4 && kLanes == 4 && sizeof(From) <= 2 && sizeof(To) == 4) {
+    std::uint64_t word = 0;
+    std::memcpy(&word, from, 4 * sizeof(From));
+    auto narrow = simd::bitwise_cast<From>(Vector<std::uint64_t>(word));
+    narrow = simd::zip_lo(narrow, narrow);
+    if constexpr (sizeof(From) == 1) narrow = simd::zip_lo(narrow, narrow);
+    using Lane = std::conditional_t<std::is_signed_v<From>, std::int32_t, std::uint32_t>;
+    const auto wide = simd::bitwise_cast<Lane>(narrow) >> int(32 - 8 * sizeof(From));
+    return store(to, simd::batch_cast<To>(simd::bitwise_cast<std::int32_t>(wide)));
+  }
+  if constexpr (kCount == 4 && kLanes == 4 && std::is_integral_v<From> && sizeof(From) == 4 &&
+                sizeof(To) == 1) {
+    const auto pairs = simd::bitwise_cast<std::uint64_t>(load(from) & Vector<From>(0xff));
+    std::uint64_t halves[2];
+    store(halves, pairs | pairs >> 24);
+    const auto bytes = std::uint32_t((halves[0] & 0xffff) | halves[1] << 16);
+    return void(std::memcpy(to, &bytes, 4));
+  }
 #endif
   if constexpr (kCount == kLanes && std::is_same_v<From, float> && std::is_same_v<To, float>) {
     return store(to, load(from));

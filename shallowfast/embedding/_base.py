@@ -101,11 +101,7 @@ class GraphEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, VectorEs
     @blockwise
     def transform(self, X: Any) -> np.ndarray:
         """Return ``(X - mean_) @ components_.T``, with rows scaled as ``normalize`` says."""
-        X = flattened(X)
-        is_dense = (
-            isinstance(X, np.ndarray) and is_as_at_fit(self, X) and "components_" in vars(self)
-        )
-        rows = X if is_dense else self._new_rows(X)
+        rows = self._as_read(X)
         dtype = working_dtype(rows)
         mean, components = (a.astype(dtype, copy=False) for a in (self.mean_, self.components_))
         try:
@@ -117,6 +113,14 @@ class GraphEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, VectorEs
         if is_wide if self.normalize == "auto" else self.normalize:
             embedded *= reciprocal(np.sqrt(energies(embedded))).astype(dtype)[:, None]
         return embedded
+
+    def _as_read(self, X: Any) -> Any:
+        """Return rows for `project`, which itself checks the values of an array."""
+        is_ready = isinstance(X, np.ndarray) and X.ndim > 1 and "components_" in vars(self)
+        if is_ready and is_as_at_fit(self, flattened(X[:1])):
+            images = X[..., 0] if X.ndim == 4 and X.shape[3] == 1 else X
+            return images if images.ndim == 3 and not X.flags.c_contiguous else flattened(X)
+        return self._new_rows(X)
 
     def _directions(self, points: np.ndarray, labels: Any, count: int, threads: int) -> np.ndarray:
         """Return the best directions in the principal subspace, as rows."""

@@ -41,6 +41,11 @@ def soft_threshold(
         float32 if that holds the type of ``x`` exactly, else float64.
     """
     given, threshold = real_array("x", x), check_number("threshold", threshold)
+    if weights is None and out is None and not given.flags.c_contiguous:
+        order = np.argsort(-np.abs(given.strides), kind="stable")
+        if (np.diff(order) < 0).any():  # As NumPy does, keep the order in memory.
+            shrunk = soft_threshold(given.transpose(order), threshold, n_jobs=n_jobs)
+            return shrunk.transpose(np.argsort(order))
     values = given.astype(working_dtype(given), "C", copy=not given.flags.aligned)
     pattern = None if weights is None else _repeating_pattern(weights, values)
     if out is None:

@@ -12,9 +12,8 @@ _BRIGHTER, _DIMMER = 8, 32
 
 def _extremes(pixels: np.ndarray) -> np.ndarray:
     """Return the least and the greatest value of each image."""
-    pixels = np.flip(
-        pixels, [x for x in (1, 2, 3) if pixels.strides[x] < 0]
-    )  # NumPy is slow backwards
+    backwards = tuple(axis for axis in (1, 2, 3) if pixels.strides[axis] < 0)
+    pixels = np.flip(pixels, backwards)  # NumPy reduces several times as fast forwards
     extremes = np.array([pixels.min(axis=(1, 2, 3)), pixels.max(axis=(1, 2, 3))], np.float64).T
     check_pixel_values(extremes)
     return extremes
