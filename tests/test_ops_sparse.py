@@ -59,6 +59,8 @@ def test_soft_threshold(isa, rng, dtype, shape, weight_shape):
 def test_soft_threshold_of_views_and_special_values(isa):
     x = np.arange(40.0)
     assert_array_equal(ops.soft_threshold(x[::-2], 1), x[::-2] - 1)
+    turned = x.reshape(2, 4, 5).transpose(1, 2, 0)[::-1]
+    assert_array_equal(ops.soft_threshold(turned, 1), np.maximum(turned - 1, 0))
     assert_array_equal(ops.soft_threshold(x[:-1], 0, out=x[1:]), np.arange(39))
     assert_array_equal(ops.soft_threshold(np.float32([2, 2]), 1e300, [0, 1]), [2, 0])
     special = [np.nan, np.inf, -np.inf]

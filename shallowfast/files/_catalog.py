@@ -5,6 +5,7 @@ import hashlib
 import itertools
 import marshal
 import os
+import statistics
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -134,8 +135,8 @@ class Catalog:
         return [self.items(row)[0] for row in self.spread(count)]
 
     def typical_file_bytes(self) -> float:
-        stamps = [_stamp(x) for x in self.sample(9) if isinstance(x, str)] if self.n_files else []
-        return float(np.median([stamp[0] for stamp in stamps if stamp] or [0]))
+        stamps = [_stamp(x) for x in self.sample(5) if isinstance(x, str)] if self.n_files else []
+        return statistics.median([stamp[0] for stamp in stamps if stamp] or [0])
 
     def fingerprint(self) -> str:
         """Return a digest of the rows, and of each file's size and time of change."""

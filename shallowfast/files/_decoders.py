@@ -7,6 +7,7 @@ end with their parent however that ends.
 """
 
 import contextlib
+import math
 import os
 import pickle
 import subprocess
@@ -15,6 +16,7 @@ import threading
 import warnings
 from collections.abc import Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 
 from shallowfast.files._decoding import Decoded, Items, decode
 from shallowfast.files._ordered import in_order
@@ -24,20 +26,33 @@ from shallowfast.files._preparation import Preparation
 FILES_A_PROCESS = 2500
 # Each 4 kB of a file keep one more thread busy outside the GIL, and threads need no pipe.
 _BYTES_A_THREAD = 4096
+_PIECE_FILES, _LEAST_PIECE_BYTES = 64, 2**15
 
 
-def count_processes(n_files: int, file_bytes: float, threads: int) -> int:
-    """Return how many processes repay their start, for files of a typical size."""
-    is_frozen = getattr(sys, "frozen", False)  # Its executable is no Python.
-    if is_frozen or file_bytes > threads * _BYTES_A_THREAD:
-        return 0
-    return min(threads - 1, n_files // FILES_A_PROCESS)
+@dataclass(frozen=True)
+class Crew:
+    threads: int
+    n_processes: int  # that so many of the threads hand their files to
+    piece_size: int  # the images that a thread takes at a time
+
+    @classmethod
+    def for_images(cls, n_images: int, n_files: int, file_bytes: float, threads: int) -> "Crew":
+        """Hire the threads and processes that repay their cost, for files of a typical size."""
+        is_frozen = getattr(sys, "frozen", False)  # Its executable is no Python.
+        is_served = is_frozen or file_bytes > threads * _BYTES_A_THREAD
+        n_processes = 0 if is_served else min(threads - 1, n_files // FILES_A_PROCESS)
+        fewest = 1
+        if file_bytes:  # More threads would only queue for the GIL.
+            threads = min(threads, 1 + n_processes + round(file_bytes / _BYTES_A_THREAD))
+            fewest = math.ceil(_LEAST_PIECE_BYTES / file_bytes)
+        return cls(threads, n_processes, min(max(fewest, n_images // (8 * threads)), _PIECE_FILES))
 
 
 def decode_ahead(
-    pieces: Iterable[Items], preparation: Preparation, threads: int, n_processes: int, ahead: int
+    pieces: Iterable[Items], preparation: Preparation, crew: Crew, ahead: int
 ) -> Generator[Decoded, None, None]:
     """Yield each piece decoded, while at most ``ahead`` more are being worked on."""
+    threads, n_processes = crew.threads, crew.n_processes
     cancelled, own = threading.Event(), threading.local()
     processes = [_Process() for _ in range(n_processes)]
     unclaimed = [None] * (threads - n_processes) + processes

@@ -12,12 +12,11 @@ from shallowfast._checks import check_choice, check_integer, check_pair, is_sequ
 from shallowfast._progress import progress
 from shallowfast._runtime import require_memory, thread_count
 from shallowfast.files._catalog import Catalog, ImageSet, Row, given_column, spans
-from shallowfast.files._decoders import count_processes, decode_ahead
+from shallowfast.files._decoders import Crew, decode_ahead
 from shallowfast.files._decoding import Decoded, Pixels, decode, stacked
 from shallowfast.files._preparation import Preparation, white_of
 
 LARGEST_AUTO_SIDE = 256
-_PIECE_FILES = 64
 _MOST_NAMED = 5
 _SPLIT_NAMES = {"train", "training", "test", "testing", "val", "valid", "validation"}
 
@@ -103,9 +102,9 @@ def read_readable(
     array = None if catalog.n_files else catalog.items(whole)
     if isinstance(array, np.ndarray) and preparation.keeps(array.shape[1:3]):
         return decode(array, preparation)
-    pieces = map(catalog.items, spans(whole, piece_size(len(whole), threads)))
-    n_processes = count_processes(catalog.n_files, catalog.typical_file_bytes(), threads)
-    decoded = decode_ahead(pieces, preparation, threads, n_processes, 2 * threads)
+    crew = Crew.for_images(len(whole), catalog.n_files, catalog.typical_file_bytes(), threads)
+    pieces = map(catalog.items, spans(whole, crew.piece_size))
+    decoded = decode_ahead(pieces, preparation, crew, 2 * crew.threads)
     parts, done, held, next_check = [], 0, 0, 0
     with closing(decoded), progress("Reading", len(whole), verbose, "images") as advance:
         for part in decoded:
@@ -127,11 +126,6 @@ def read_sample(
     if decoded.errors:
         raise ImageFileError({rows[row][0]: cause for row, cause in decoded.errors.items()})
     return for_estimator(decoded.images), complete_labels(rows)
-
-
-def piece_size(n_images: int, threads: int) -> int:
-    """Return how many files a thread decodes at a time: a few, if a few are all there is."""
-    return max(1, min(_PIECE_FILES, n_images // (8 * threads)))
 
 
 def settle_pixels(asked: Preparation, color: str | None, sets: Iterable[Pixels]) -> Preparation:

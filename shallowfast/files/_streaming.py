@@ -11,9 +11,9 @@ from scipy import sparse
 
 from shallowfast._runtime import NotEnoughMemoryError, thread_count
 from shallowfast.files._catalog import Catalog, spans
-from shallowfast.files._decoders import count_processes, decode_ahead
+from shallowfast.files._decoders import Crew, decode_ahead
 from shallowfast.files._decoding import Decoded, Items, decode
-from shallowfast.files._loading import count_sizes, for_estimator, piece_size
+from shallowfast.files._loading import count_sizes, for_estimator
 from shallowfast.files._preparation import Preparation
 
 _BATCH_PIXELS = 2**22
@@ -94,16 +94,15 @@ def stream(
         return
     threads, n_rows = thread_count(job.n_jobs), sum(map(len, batches))
     longest = max(map(len, batches), default=1)
-    step = min(piece_size(n_rows, threads), longest) if catalog.n_files else longest
+    n_files = min(catalog.n_files, n_rows)
+    crew = Crew.for_images(n_rows, n_files, catalog.typical_file_bytes(), threads)
+    step = min(crew.piece_size, longest) if catalog.n_files else longest
 
     def pieces() -> Iterable[Items]:
         for items in map(catalog.items, batches):
             yield from (items[x.start : x.stop] for x in spans(range(len(items)), step))
 
-    ahead = 2 * threads + longest // step
-    n_files = min(catalog.n_files, n_rows)
-    n_processes = count_processes(n_files, catalog.typical_file_bytes(), threads)
-    decoded = decode_ahead(pieces(), job.preparation, threads, n_processes, ahead)
+    decoded = decode_ahead(pieces(), job.preparation, crew, 2 * crew.threads + longest // step)
     with closing(decoded):
         for batch in batches:
             parts = list(itertools.islice(decoded, -(-len(batch) // step)))
