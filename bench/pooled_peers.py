@@ -30,7 +30,7 @@ from shallowfast.pooled._autoencoder import (
     guarded_divergence,
     minimise,
 )
-from shallowfast.pooled._layer import normalize, whiten
+from shallowfast.pooled._layer import normalize, whiten, whitening_of
 
 
 def _run(task: Callable[[Any], Any], items: Iterable[Any], threads: int, outer: bool) -> list[Any]:
@@ -338,7 +338,7 @@ def autoencoder_sides(
     rng, penalties = np.random.default_rng(0), Penalties(0.003, 0.02, 5)
     clean = sample_patches(Images.of(X), (size, size), samples, rng).reshape(samples, -1)
     normalize(clean, 0.0025)
-    whiten(clean, 0.1)
+    whiten(clean, whitening_of(clean, 0.1))
     noisy = clean * (rng.random(clean.shape) < 0.5)
     make = functools.partial(Objective, noisy, clean, units, penalties, threads)
     start = make().start(rng)

@@ -86,6 +86,16 @@ def as_rows(name: str, array: Any, dtype: type[np.floating]) -> Rows:
     return rows
 
 
+def row_run(X: Any, start: int, stop: int) -> Any:
+    """Return ``X[start:stop]``. SciPy would copy the entries of a CSR matrix, and this does not."""
+    if not (sp.issparse(X) and X.format == "csr" and X.has_canonical_format):
+        return X[start:stop]
+    run, entries = sp.csr_array((stop - start, X.shape[1])), slice(X.indptr[start], X.indptr[stop])
+    run.indptr = X.indptr[start : stop + 1] - entries.start
+    run.indices, run.data, run.has_canonical_format = X.indices[entries], X.data[entries], True
+    return run
+
+
 def dense(rows: Rows) -> np.ndarray:
     return rows.toarray() if sp.issparse(rows) else rows
 

@@ -15,7 +15,7 @@ from shallowfast._images import Images, check_images
 from shallowfast._matrices import Matrix, StoredMatrix
 from shallowfast._network import ImageNetwork
 from shallowfast._progress import progress
-from shallowfast._rows import is_as_at_fit, validated
+from shallowfast._rows import is_as_at_fit, row_run, validated
 from shallowfast._runtime import thread_count, with_jobs
 
 # Enough images a batch that reading the weights costs little beside them, and few enough that the
@@ -191,5 +191,5 @@ def take_samples(X: Any, rows: np.ndarray | None) -> Any:
     if is_dask(X):
         return fetch(X, rows) if sparse.issparse(X._meta) else X[rows]
     if (isinstance(X, np.ndarray) or sparse.issparse(X)) and (np.diff(rows) == 1).all():
-        return X[rows[0] : rows[-1] + 1]
+        return row_run(X, rows[0], rows[-1] + 1)
     return _safe_indexing(X, rows)

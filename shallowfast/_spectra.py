@@ -52,16 +52,18 @@ def project(rows: Rows, mean: np.ndarray, axes: np.ndarray, threads: int) -> np.
         images = rows.reshape(1, len(rows), -1) if is_matrix else rows
         return _core.project_rows(images[..., None], mean, axes, threads)
 
-    offsets = axes @ mean
+    # float64 has the digits to take the mean off afterwards.
+    offsets, is_exact = axes @ mean, rows.dtype == axes.dtype == np.float64
 
     def of_part(part: slice) -> np.ndarray:
         some = rows[part].reshape(-1, len(mean))
         with np.errstate(over="ignore", invalid="ignore"):
-            if rows.dtype == axes.dtype == np.float64:  # It has digits to spare.
+            if is_exact:
                 return some @ axes.T - offsets
             return np.subtract(some, mean, dtype=axes.dtype) @ axes.T
 
-    parts = even_slices(len(rows), max(_CENTRED_VALUES // len(mean), 2 * len(axes)))
+    values = _CENTRED_VALUES * (16 if is_exact and rows.ndim == 2 else 1)
+    parts = even_slices(len(rows), max(values // len(mean), 2 * len(axes)))
     projected = np.concatenate(
         map_tasks(of_part, parts, threads_for(rows.size * (len(axes) + 20), threads))
     )

@@ -10,6 +10,7 @@ from sklearn.metrics.pairwise import additive_chi2_kernel, cosine_distances
 
 import oracles
 import shallowfast as sf
+from shallowfast import _sources
 from shallowfast._images import check_images
 from shallowfast._linear import GramModel
 from shallowfast._matrices import CodeMatrix, StoredMatrix
@@ -199,3 +200,11 @@ def test_a_bad_feature_is_refused_even_in_a_column_that_was_empty(isa, value, tr
     ):
         with pytest.raises(ValueError, match=r"NaN|Negative"):
             call(form(rows))
+
+
+@pytest.mark.parametrize("form", [sparse.csr_matrix, sparse.csr_array])
+def test_sparse_features_in_many_batches(monkeypatch, form):
+    model = sf.WhitenedPCA(5).fit(FEATURES)
+    expected = model.transform(FEATURES)
+    monkeypatch.setattr(_sources, "_MOST_BATCH_ROWS", 9)
+    assert_allclose(model.transform(form(DENSE)), expected, atol=1e-5)

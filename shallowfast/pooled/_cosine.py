@@ -36,6 +36,7 @@ class CosineCKN(PooledNetwork):
     """
 
     bandwidth: float
+    _learns_from_patches = False
 
     def _coding(self) -> Coding:
         if check_number("bandwidth", self.bandwidth) < 0.01:

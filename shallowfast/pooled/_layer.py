@@ -50,10 +50,10 @@ def normalize(patches: np.ndarray, share: float) -> float:
     return floor
 
 
-def whiten(patches: np.ndarray, ridge: float | None, threads: int = 1) -> np.ndarray:
-    """Centre the rows, scale them to a mean variance of 1 and, with a ridge, apply ZCA, in place.
+def whitening_of(patches: np.ndarray, ridge: float | None, threads: int = 1) -> np.ndarray:
+    """Return the map that centres the rows and scales them to a mean variance of 1.
 
-    Returns the map as ``(size, size + 1)``, whose last column is the offset.
+    With a ridge it also applies ZCA. It is ``(size, size + 1)``, with the offset last.
     """
     mean, scatter = covariance(patches, threads)
     variance = np.trace(scatter) / len(mean)
@@ -63,12 +63,11 @@ def whiten(patches: np.ndarray, ridge: float | None, threads: int = 1) -> np.nda
         values, vectors = linalg.eigh(scatter / variance, driver="evd")
         matrix = vectors / np.sqrt(np.maximum(values, 0) + ridge) @ vectors.T
     matrix /= math.sqrt(variance)
-    whitening = np.column_stack([matrix, -matrix @ mean]).astype(np.float32)
-    _apply(whitening, patches, threads)
-    return whitening
+    return np.column_stack([matrix, -matrix @ mean]).astype(np.float32)
 
 
-def _apply(whitening: np.ndarray, patches: np.ndarray, threads: int) -> None:
+def whiten(patches: np.ndarray, whitening: np.ndarray, threads: int = 1) -> None:
+    """Apply such a map in place."""
     matrix, offset = (np.ascontiguousarray(x.T) for x in _affine(whitening))
 
     def apply(part: slice) -> None:
@@ -207,7 +206,7 @@ class Layer:
             rows = patches.reshape(-1, atoms.shape[1])
             if self.contrast_floor:
                 _core.normalize_patches(rows, self.contrast_floor)
-            _apply(self.whitening, rows, threads)
+            whiten(rows, self.whitening, threads)
             codes = lasso(rows, atoms, self.coding.parameter, tol=_LASSO_TOL, n_jobs=threads)
             maps.append(np.abs(codes, out=codes).reshape(*patches.shape[:3], -1))
         return maps[0] if len(maps) == 1 else np.concatenate(maps)

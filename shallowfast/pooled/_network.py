@@ -23,6 +23,7 @@ from shallowfast.pooled._layer import (
     paired_components,
     principal_axes,
     whiten,
+    whitening_of,
 )
 from shallowfast.pooled._scale import measure_scale, require_scale
 from shallowfast.pooled._shape import Shape, Size
@@ -97,6 +98,8 @@ ATTRIBUTES = """dictionaries_ : list of float32 arrays
 
 class PooledNetwork(ImageNetwork):
     """The base of all pooled networks. A subclass writes `_coding` and `_learn`."""
+
+    _learns_from_patches = True  # or only from their size
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -274,7 +277,9 @@ class PooledNetwork(ImageNetwork):
         rows, bank_shape = patches.reshape(len(patches), -1), (count, *patches.shape[1:])
         if self.normalize_patches and not is_linear:
             self.contrast_floors_[depth] = normalize(rows, self.contrast_floor)
-        whitening = whiten(rows, None if is_linear else self.whitening, threads)
+        whitening = whitening_of(rows, None if is_linear else self.whitening, threads)
+        if is_linear or self._learns_from_patches:
+            whiten(rows, whitening, threads)
         atoms, biases = (
             paired_components(rows, count, threads) if is_linear else self._learn(rows, count, rng)
         )
