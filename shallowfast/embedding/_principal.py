@@ -40,12 +40,13 @@ def principal_subspace(rows: Rows, energy: float, at_least: int, threads: int) -
         )
         noise = some.shape[0] * residue
         rank = min(numerical_rank(variances), int(np.sum(variances > noise)), n - 1)
-        if rank >= at_least:
+        # The tail's sum is accurate even where its terms are not.
+        totals, wanted = np.cumsum(variances, dtype=np.float64), energy * variances.sum(dtype=float)
+        if rank >= at_least and totals[rank - 1] >= wanted:
             break
     if rank == 0:
         raise ValueError(f"X has no variance to embed: its {n} sample(s) are all the same.")
-    totals = np.cumsum(variances[:rank], dtype=np.float64)
-    kept = min(max(np.searchsorted(totals, energy * totals[-1]) + 1, at_least), rank)
+    kept = min(max(np.searchsorted(totals[:rank], wanted) + 1, at_least), rank)
     axes = vectors[:, :kept].T
     if is_wide:
         mixes = axes / np.sqrt(variances[:kept, None])
