@@ -18,8 +18,9 @@ OURS, RIVAL = "#0b62a4", "#c2571a"
 def _curve(axes: Any, points: dict[str, tuple[float, float]], label: str, colour: str) -> None:
     axes.plot(*zip(*points.values(), strict=True), "o-", color=colour, label=label)
     for name, point in points.items():
-        offset = (0, 7) if colour == OURS else (14, -14)
-        axes.annotate(name, point, offset, textcoords="offset points", ha="center", color=colour)
+        offset, side = ((0, 7), "center") if colour == OURS else ((6, -10), "left")
+        name = name.replace("1 epochs", "1 epoch")
+        axes.annotate(name, point, offset, textcoords="offset points", ha=side, color=colour)
 
 
 def _points(rows: list[dict[str, Any]], prefix: str) -> dict[str, tuple[float, float]]:
@@ -47,7 +48,7 @@ def main(*paths: str) -> None:
             "ORL, NEU and ETH-80, 60–80 labels (mean)",
             "orl neu eth80",
             "Pretrained ResNet-18",
-            (0.3, 0.5, 1, 2),
+            (0.2, 0.3, 0.4, 0.5, 0.7, 1, 2),
         ),
     ]
     for axes, (title, sets, rival, ticks) in zip(figure.subplots(1, 2), panels, strict=True):
@@ -58,11 +59,11 @@ def main(*paths: str) -> None:
         axes.set(
             title=title, xscale="log", xlabel="Core-seconds to train", ylabel="Test accuracy, %"
         )
-        axes.margins(0.15)
+        axes.margins(0.3, 0.12)
         axes.set_xticks([x for x in ticks if axes.get_xlim()[0] <= x <= axes.get_xlim()[1]])
         axes.xaxis.set(major_formatter=StrMethodFormatter("{x:g}"), minor_formatter=NullFormatter())
         axes.grid(alpha=0.3)
-        axes.legend(loc="lower right")
+        axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.15), ncols=2, frameon=False)
     figure.savefig(paths[-1], dpi=110)
 
 
