@@ -205,6 +205,11 @@ def check_images(X: Any, image_shape: Any = None) -> Images:
         return Images.of(_check_batch(_dask.in_row_blocks(X), image_shape))
     is_list = isinstance(X, list | tuple) or (getattr(X, "dtype", 0) == np.object_ and X.ndim == 1)
     if is_list and len(X) and np.ndim(next(iter(X))) >= 2:
+        if any(getattr(image, "mode", None) in ("P", "PA") for image in X):
+            raise ValueError(
+                "The pixels of a palette image are indices. Use image.convert('RGB'), or "
+                "shallowfast.load_images(images)."
+            )
         return _group_by_size([np.asarray(image) for image in X], image_shape)
     return Images.of(_check_batch(np.asarray(X), image_shape))
 

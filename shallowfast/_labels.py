@@ -14,6 +14,10 @@ def check_labels(y: Any, n_samples: int, owner: str) -> tuple[np.ndarray, np.nda
         raise ValueError(f"{owner} requires y to be passed, but the target y is None. Pass labels.")
     if n_samples == 0:
         raise ValueError("There are no images: X has 0 samples. Pass at least one a class.")
+    if hasattr(y, "isna"):  # scikit-learn would round pandas' nullable integers to floats
+        if np.any(y.isna()):
+            raise ValueError("Some labels are missing (NaN). Fill them in, or drop their samples.")
+        y = np.asarray(y)
     is_plain = type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "biuU"
     if not is_plain:  # scikit-learn's checks take longer than a small fit
         y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=None, input_name="y")

@@ -1,6 +1,7 @@
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
@@ -196,3 +197,28 @@ def test_image_shape_vouches_for_many_channels(rng):
     X[::2] += 1
     model = sf.AutoClassifier("fast", image_shape=(3, 3, 30)).fit(X, np.arange(8) % 2)
     assert model.predict(X).shape == (8,)
+
+
+def test_the_report_names_what_the_estimate_cannot_see():
+    digits = load_digits()
+    rows = np.r_[np.flatnonzero(digits.target == 3)[:50], 8]
+    model = sf.AutoClassifier("fast").fit(digits.images[rows], digits.target[rows])
+    assert model.unvalidated_classes_.tolist() == [8]
+    assert "leaves out 1 class(es): 8." in model.report()
+
+
+def test_the_estimate_from_two_images_a_class_is_that_of_one():
+    digits, rng = load_digits(), np.random.default_rng(0)
+    X, y = digits.images[:1000], digits.target[:1000]
+    rows = np.concatenate([rng.choice(np.flatnonzero(y == c), 2, False) for c in range(10)])
+    model = sf.AutoClassifier().fit(X[rows], y[rows])
+    assert model.estimated_accuracy_ > 0.4
+    assert "too low" in model.report()
+
+
+def test_nullable_labels():
+    X, y = load_digits().images[:40], 2**53 + np.arange(40) % 10
+    model = sf.AutoClassifier("fast").fit(X, pd.Series(y, dtype="Int64"))
+    assert_array_equal(model.classes_, y[:10], strict=True)
+    with pytest.raises(ValueError, match="missing"):
+        model.fit(X, pd.Series(["a", "b", None, "a"] * 10, dtype="string"))

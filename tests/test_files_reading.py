@@ -265,3 +265,24 @@ def test_the_transparent_level_of_16_bit_grey_is_white(tmp_path):
     deep = RAMP.astype(np.uint16) * 250
     path = write(tmp_path / "a.png", deep, transparency=int(deep[3, 3]))
     assert_array_equal(one(path), np.where(deep == deep[3, 3], 65535, deep))
+
+
+@pytest.mark.parametrize("mode", ["P", "RGBA", "CMYK", "L", "I;16"])
+def test_pillows_images_read_as_their_files(tmp_path, mode):
+    image = Image.fromarray(RAMP if mode == "I;16" else COLOURS).convert(mode)
+    exif = image.getexif()
+    exif[0x0112] = 6
+    path = write(tmp_path / ("a.jpg" if mode == "CMYK" else "a.png"), image, exif=exif)
+    with Image.open(path) as opened:
+        assert_array_equal(sf.load_images([opened]).images[0], one(path), strict=True)
+    with pytest.raises(ValueError, match="palette"):
+        sf.PCANet().fit([Image.fromarray(COLOURS).quantize()])
+
+
+def test_12_bits_in_16_are_not_taken_for_a_dark_picture(tmp_path):
+    X, y, _ = class_folders(tmp_path / "in", 12)
+    model = sf.ImagePipeline(sf.SRC()).fit(X, y)
+    grey = X[0].reshape(*X.shape[1:3], -1)[..., 0].astype(np.uint16)
+    assert model.predict([write(tmp_path / "full.png", grey * 257)]).shape == (1,)
+    with pytest.raises(ValueError, match="at most 12 of its bits"):
+        model.predict([write(tmp_path / "twelve.png", grey * 16)])

@@ -208,3 +208,12 @@ def test_sparse_features_in_many_batches(monkeypatch, form):
     expected = model.transform(FEATURES)
     monkeypatch.setattr(_sources, "_MOST_BATCH_ROWS", 9)
     assert_allclose(model.transform(form(DENSE)), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("metric", ORACLES)
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_features_that_float32_cannot_tell_apart_are_refused(metric, form):
+    with pytest.raises(ValueError, match="differ too little"):
+        sf.NearestNeighborClassifier(metric=metric).fit(form(DENSE + 1e5), y)
+    with pytest.raises(ValueError, match=r"too small|rank"):
+        sf.WhitenedPCA(3).fit(form(DENSE[:, :20] * 1e-22))

@@ -56,6 +56,8 @@ class AutoClassifier(ScoringClassifier, TransformerMixin, BaseEstimator):
         groups of images.
     n_held_out_, n_compared_ : int
         The images behind that estimate, and the candidates behind the choice.
+    unvalidated_classes_ : array
+        The classes of which no image was held out, so that the estimate says nothing of them.
     gain_, offsets_ : float and array
         ``decision_function`` is the SVM's scores times the gain, plus the offsets.
     """
@@ -123,6 +125,7 @@ class AutoClassifier(ScoringClassifier, TransformerMixin, BaseEstimator):
             max(float(correct.mean()) - choice.optimism, 0.0) if len(held) else math.nan
         )
         self.classes_, self.n_held_out_, self.n_compared_ = classes, len(held), choice.n_compared
+        self.unvalidated_classes_ = np.delete(classes, held)
         self.best_estimator_ = model.set_params(C=model.C_, n_jobs=None, verbose=False)
         return self
 
@@ -151,6 +154,15 @@ class AutoClassifier(ScoringClassifier, TransformerMixin, BaseEstimator):
     def _choices(self) -> list[str]:
         return [describe(net) for net in self.best_estimator_.nets_]
 
+    def _caveats(self) -> list[str]:
+        caveats, missed = [], self.unvalidated_classes_.tolist()
+        if missed and self.n_held_out_:
+            names = ", ".join(map(str, missed[:5])) + (", …" if len(missed) > 5 else "")
+            caveats.append(f"The estimate leaves out {len(missed):,} class(es): {names}.")
+        if 0 < self.n_held_out_ < min(4 * (len(self.classes_) - len(missed)), _LEAST_HELD):
+            caveats.append("With so few images a class, the estimate is likely to be too low.")
+        return caveats
+
     def report(self) -> str:
         """Return what was chosen and how well it is expected to do, in a few lines."""
         require_fitted(self, "best_estimator_")
@@ -162,7 +174,7 @@ class AutoClassifier(ScoringClassifier, TransformerMixin, BaseEstimator):
         cost = self.best_estimator_.C_
         chosen = f"Compared {self.n_compared_} candidates, and chose C={cost:.3g} on:"
         estimate = f"{self.estimated_accuracy_:.1%}, from {self.n_held_out_:,} held-out images"
-        return "\n".join([chosen, *choices, f"Estimated accuracy: {estimate}."])
+        return "\n".join([chosen, *choices, f"Estimated accuracy: {estimate}.", *self._caveats()])
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "best_estimator_")
@@ -189,6 +201,9 @@ def _plan_trial(
     labels: np.ndarray, groups: np.ndarray, effort: Effort, rng: np.random.Generator
 ) -> Trial:
     count = max(_FOLDS if len(labels) <= _LEAST_HELD else _FOLDS // 2, len(labels) // _MOST_HELD)
+    # With more folds than a class has groups, the held-out image's class would be the rarest.
+    sizes = np.bincount(labels[np.unique(groups, return_index=True)[1]], minlength=labels.max() + 1)
+    count = min(count, max(int(np.median(sizes[labels])), 2))
     folds = assign_folds(labels, groups, count, rng)
     held = np.cumsum(np.bincount(folds[folds != NEVER_HELD]))
     folds[folds > np.searchsorted(held, _LEAST_HELD)] = NEVER_HELD

@@ -36,10 +36,12 @@ def inspect(
     classes = pipeline.classes_.tolist() if hasattr(pipeline, "classes_") else []
     pictures = write_pictures(pipeline, open_data(data) if data else None, folder) if folder else []
     n_bytes = model.stat().st_size
+    report = getattr(pipeline.estimator_, "report", str)().splitlines()
     if as_json:
         say_json(
             {
                 "estimator": one_line(pipeline.estimator_),
+                "report": report,
                 "classes": classes,
                 "input": asdict(pipeline._preparation),
                 "bytes": n_bytes,
@@ -54,6 +56,7 @@ def inspect(
     saved = f"format {header['format_version']}, saved by shallowfast {header['release']}"
     rows = [
         ("Model", one_line(pipeline.estimator_)),
+        *(("", line) for line in report),
         ("Classes", f"{len(classes):,}: {names}" if classes else "none: it only extracts features"),
         ("Input", pipeline._preparation.describe()),
         ("File", f"{size_text(n_bytes)}, {saved}"),

@@ -117,6 +117,7 @@ def train(
             estimate = None
     seconds = time.perf_counter() - start
     choices: list[str] = getattr(pipeline.estimator_, "_choices", list)()
+    caveats: list[str] = getattr(pipeline.estimator_, "_caveats", list)()
 
     if as_json:
         say_json(
@@ -129,6 +130,7 @@ def train(
                 "input": asdict(pipeline._preparation),
                 "choices": choices,
                 "validation": estimate and asdict(estimate),
+                "caveats": caveats,
                 "seconds": seconds,
             }
         )
@@ -140,14 +142,16 @@ def train(
         say(f"Chose: {line}")
     if estimate or holdout:
         say(_accuracy_line(estimate))
+    for line in caveats:
+        say(line)
     say(f"Saved {output} ({size_text(output.stat().st_size)})")
 
 
 def _accuracy_line(estimate: "Estimate | None") -> str:
     if estimate is None:
         return "Accuracy: unknown, as there are too few images or groups to hold any out"
-    kind = "Held-out" if estimate.method == "hold-out" else "Cross-validated"
-    return f"{kind} accuracy: {estimate.accuracy:.1%} on {count(estimate.n_images, 'image')}"
+    kind = "Held-out" if estimate.method == "hold-out" else "Estimated"
+    return f"{kind} accuracy: {estimate.accuracy:.1%}, from {count(estimate.n_images, 'image')}"
 
 
 def _parse_size(text: str) -> Any:

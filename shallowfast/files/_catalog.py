@@ -15,10 +15,11 @@ from typing import Any
 
 import joblib
 import numpy as np
+from PIL import Image
 
 from shallowfast._images import check_images
 from shallowfast.files._arrays import array_file, read_array, read_arrays
-from shallowfast.files._decoding import Items
+from shallowfast.files._decoding import Items, from_pillow
 from shallowfast.files._folders import extension, walk
 from shallowfast.files._tables import TABLE_EXTENSIONS, read_table
 
@@ -209,7 +210,8 @@ def _column(values: Any, count: int, name: str) -> np.ndarray | None:
 def _checked(name: str, images: Any) -> Any:
     """Return an array or a list of images, each with an axis of channels."""
     if isinstance(images, list):
-        return [_checked(name, np.asarray(image)[None])[0] for image in images]
+        arrays = (from_pillow(x) if isinstance(x, Image.Image) else np.asarray(x) for x in images)
+        return [_checked(name, image[None])[0] for image in arrays]
     if np.ndim(images) not in (3, 4):
         raise ValueError(
             f"{name or 'The input'} has shape {np.shape(images)}, but images must be "

@@ -102,16 +102,32 @@ def _read(path: str, preparation: Preparation) -> tuple[np.ndarray, Size]:
             return preparation.resize_array(pixels), pixels.shape[:2]
     original = original or (image.height, image.width)
     if image.mode[0] not in "IF":
-        pixels = np.asarray(preparation.resize(_opaque(image), preparation.target(original)))
-        return pixels if pixels.ndim == 3 else pixels[..., None], original
+        return _array(preparation.resize(_opaque(image), preparation.target(original))), original
+    return preparation.resize_array(_deep_grey(image, image.format)), original
+
+
+def from_pillow(image: Image.Image) -> np.ndarray:
+    """Return an open image as its file would be read: upright, and grey or RGB."""
+    upright = ImageOps.exif_transpose(image)
+    assert upright is not None
+    return _deep_grey(upright, image.format) if image.mode[0] in "IF" else _array(_opaque(upright))
+
+
+def _array(image: Image.Image) -> np.ndarray:
+    return np.atleast_3d(np.asarray(image))
+
+
+def _deep_grey(image: Image.Image, file_format: str | None) -> np.ndarray:
     # Pillow widens 16-bit PGM files to 32 bits.
-    is_16_bit = image.mode.startswith("I;16") or (image.mode == "I" and image.format != "TIFF")
-    pixels = np.asarray(image).astype(np.uint16 if is_16_bit else np.float32)
+    is_16_bit = image.mode.startswith("I;16") or (
+        image.mode == "I" and file_format in ("PPM", "PNG")
+    )
+    pixels = _array(image).astype(np.uint16 if is_16_bit else np.float32)
     if "transparency" in image.info:
         pixels[pixels == image.info["transparency"]] = 65535
     if not is_16_bit and not np.isfinite(pixels).all():
         raise ValueError("it has pixels that are NaN or infinite")
-    return preparation.resize_array(pixels[..., None]), original
+    return pixels
 
 
 def _load_upright(image: Image.Image, orientation: int) -> None:

@@ -79,6 +79,12 @@ class Preparation:
             return pixels
         if self.white > own:
             return pixels.astype(np.uint16) * np.uint16(self.white // own)
+        peaks = pixels.max(axis=(-3, -2, -1))
+        if own > 255 and ((peaks > 0) & (peaks < 2**12)).any():
+            raise ValueError(
+                "A 16-bit image uses at most 12 of its bits, so its white is unknown. Scale it to "
+                f"0–65535, or to the model's 0–{self.white}"
+            )
         return pixels / np.float32(own / self.white)  # floats, so that no level is lost
 
     def describe_size(self) -> str:

@@ -2,6 +2,7 @@
 
 import numpy as np
 from scipy import sparse
+from sklearn.preprocessing import normalize
 
 from shallowfast import _core
 from shallowfast._checks import check_choice
@@ -9,7 +10,7 @@ from shallowfast._matrices import Matrix, StoredMatrix
 from shallowfast._rows import reciprocal, sparse_kernel_pays
 
 METRICS = ("cosine", "chi2")
-_LEAST_SQUARE = 1e-31
+LEAST_SQUARE = 1e-31
 OUT_OF_RANGE = (
     "The features contain NaN, infinity, or values too large or too small to square in float32. "
     "Rescale them."
@@ -34,11 +35,21 @@ def prepare(matrix: Matrix, metric: str) -> StoredMatrix:
     return StoredMatrix(values, stored.threads)
 
 
+def require_contrast(gallery: StoredMatrix) -> None:
+    """Refuse rows so nearly parallel that their distances would be rounding noise."""
+    step = max(gallery.n_rows // 32, 1)
+    rows = normalize(gallery.values[::step].astype(np.float64))
+    if 1e-12 < 1 - np.square(np.asarray(rows.mean(axis=0))).sum() < 3e-6:
+        raise ValueError(
+            "The features differ too little for distances in float32. Subtract what they all share."
+        )
+
+
 def sizes(matrix: StoredMatrix, metric: str) -> np.ndarray:
     """Return what each row alone adds to a distance: its norm, or for chi-square its sum."""
     if metric == "cosine":
         squares = matrix.squared_norms()
-        if not ((squares == 0) | ((squares > _LEAST_SQUARE) & (squares < np.inf))).all():
+        if not ((squares == 0) | ((squares > LEAST_SQUARE) & (squares < np.inf))).all():
             raise ValueError(OUT_OF_RANGE)
         return np.sqrt(squares)
     return np.asarray(matrix.values.sum(axis=1, dtype=np.float64)).ravel()

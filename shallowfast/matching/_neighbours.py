@@ -20,7 +20,13 @@ from shallowfast._sources import (
     fit_network,
     make_source,
 )
-from shallowfast.matching._distances import METRICS, class_distances, prepare, sizes
+from shallowfast.matching._distances import (
+    METRICS,
+    class_distances,
+    prepare,
+    require_contrast,
+    sizes,
+)
 
 
 class NearestNeighborClassifier(ScoringClassifier, BaseEstimator):
@@ -68,6 +74,7 @@ class NearestNeighborClassifier(ScoringClassifier, BaseEstimator):
                 dense(gallery.values), gallery.threads
             )  # faster, and hardly larger
         self.gallery_sizes_ = sizes(gallery, self.metric)
+        require_contrast(gallery)
         self.gallery_ = gallery.copy() if self.net is None else gallery
         return self
 

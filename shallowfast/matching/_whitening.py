@@ -22,7 +22,7 @@ from shallowfast._network import forget_fit, require_fitted
 from shallowfast._runtime import available_memory, require_memory, serial_blas
 from shallowfast._sources import apply_in_batches, check_samples, fit_network, make_source, probe
 from shallowfast._spectra import covariance, leading_eigen, project
-from shallowfast.matching._distances import OUT_OF_RANGE
+from shallowfast.matching._distances import LEAST_SQUARE, OUT_OF_RANGE
 
 # The most that the components, or a network's sparse features, may take.
 _MOST_BYTES = 1.5e9
@@ -178,7 +178,7 @@ def _spectrum(
     gram: np.ndarray, sizes: np.ndarray, count: int | None, threads: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Entry (i, j) of the matrix is off by about a float32 rounding of √(sizes[i] sizes[j])."""
-    if not np.isfinite(sizes).all():
+    if not np.isfinite(sizes).all() or 0 < sizes.max() < LEAST_SQUARE:
         raise ValueError(OUT_OF_RANGE)
     # A faint feature's component may lie below the noise of strong ones.
     for asked in dict.fromkeys([min(count or len(gram), len(gram)), len(gram)]):

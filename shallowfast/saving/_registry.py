@@ -117,6 +117,7 @@ KINDS: dict[str, Kind] = {
             (
                 "classes_",
                 "best_estimator_",
+                "unvalidated_classes_",
                 "gain_",
                 "offsets_",
                 "estimated_accuracy_",
