@@ -6,8 +6,11 @@ from pathlib import Path
 
 import pytest
 
+import shallowfast
+
 ROOT = Path(__file__).parents[1]
-SOURCES = sorted((ROOT / "shallowfast").rglob("*.py"))
+PACKAGE = Path(shallowfast.__file__).parent
+SOURCES = sorted(PACKAGE.rglob("*.py"))
 TABLE = (ROOT / "docs/architecture.md").read_text("utf-8").split("## Layers")[1].split("\n## ")[0]
 DEPTHS = {
     name: depth
@@ -22,7 +25,7 @@ def imported_parts(source):
             yield from node.module.split(".")[1:2] or [alias.name for alias in node.names]
 
 
-@pytest.mark.parametrize("source", SOURCES, ids=lambda path: path.relative_to(ROOT).as_posix())
+@pytest.mark.parametrize("source", SOURCES, ids=lambda path: path.relative_to(PACKAGE).as_posix())
 def test_imports_point_down(source):
-    own = source.relative_to(ROOT).parts[1].removesuffix(".py")
+    own = source.relative_to(PACKAGE).parts[0].removesuffix(".py")
     assert [x for x in imported_parts(source) if x != own and DEPTHS[x] <= DEPTHS[own]] == []

@@ -7,7 +7,7 @@ from sklearn.preprocessing import normalize
 from shallowfast import _core
 from shallowfast._checks import check_choice
 from shallowfast._matrices import Matrix, StoredMatrix
-from shallowfast._rows import reciprocal, sparse_kernel_pays
+from shallowfast._rows import energies, reciprocal, sparse_kernel_pays
 
 METRICS = ("cosine", "chi2")
 LEAST_SQUARE = 1e-31
@@ -35,11 +35,12 @@ def prepare(matrix: Matrix, metric: str) -> StoredMatrix:
     return StoredMatrix(values, stored.threads)
 
 
-def require_contrast(gallery: StoredMatrix) -> None:
-    """Refuse rows so nearly parallel that their distances would be rounding noise."""
-    step = max(gallery.n_rows // 32, 1)
-    rows = normalize(gallery.values[::step].astype(np.float64))
-    if 1e-12 < 1 - np.square(np.asarray(rows.mean(axis=0))).sum() < 3e-6:
+def require_contrast(gallery: StoredMatrix, metric: str) -> None:
+    """Refuse rows so much alike that their distances would be rounding noise."""
+    rows = gallery.values[:: max(gallery.n_rows // 32, 1)].astype(np.float64)
+    rows = normalize(rows) if metric == "cosine" else rows
+    energy, shared = energies(rows).mean(), np.square(np.asarray(rows.mean(axis=0))).sum()
+    if 1e-12 * energy < energy - shared < 3e-6 * energy:
         raise ValueError(
             "The features differ too little for distances in float32. Subtract what they all share."
         )

@@ -70,11 +70,10 @@ class NearestNeighborClassifier(ScoringClassifier, BaseEstimator):
         source = make_source(self.net_, X, self.n_jobs)
         gallery = prepare(source.matrix(None, self.verbose), self.metric)
         if self.metric == "cosine" and gallery.n_bytes > 3 * gallery.n_rows * gallery.n_columns:
-            gallery = StoredMatrix(
-                dense(gallery.values), gallery.threads
-            )  # faster, and hardly larger
+            # Dense rows multiply faster, and are hardly larger.
+            gallery = StoredMatrix(dense(gallery.values), gallery.threads)
         self.gallery_sizes_ = sizes(gallery, self.metric)
-        require_contrast(gallery)
+        require_contrast(gallery, self.metric)
         self.gallery_ = gallery.copy() if self.net is None else gallery
         return self
 
