@@ -213,7 +213,7 @@ def test_ctrl_c_ends_the_solvers():
         from shallowfast import LPP, ops
         rng = np.random.default_rng(0)
         tall, square = rng.normal(size=(300000, 16)), rng.normal(size=(1000, 1000))
-        LPP().fit(tall[:50])  # ctypes would swallow an interrupt while BLAS is first looked for
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
         for n_jobs in (1, 2):
             for call in (
                 lambda: LPP(n_jobs=n_jobs).fit(tall),

@@ -122,6 +122,7 @@ def test_a_disk_that_is_too_small_is_refused_first(tmp_path, data, monkeypatch):
 
 
 @needs_posix
+@pytest.mark.filterwarnings("ignore:.*ZipFile.__del__")  # older NumPy leaves a failed archive open
 @pytest.mark.parametrize("codes", [False, True])
 def test_a_disk_that_fills_leaves_earlier_shards_whole(tmp_path, data, codes):
     import resource

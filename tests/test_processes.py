@@ -74,6 +74,7 @@ def test_ctrl_c_ends_a_call_that_would_take_an_hour():
     code = """
         endless = np.broadcast_to(X[0, 0, 0], (10**6, 4000, 4000))
         moments = sf.ops.patch_moments  # imported before the signal comes
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
         threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
         try:
             moments(endless, 1, n_jobs=2)
@@ -87,6 +88,7 @@ def test_ctrl_c_ends_the_pooling_of_one_huge_image():
     code = """
         net = sf.CosineCKN(20000, 9, n_patches=100, norm=None, n_jobs=2).fit(X[:2])
         endless = np.broadcast_to(X[0, :1, :1], (1, 8000, 8000))
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
         threading.Timer(0.5, signal.raise_signal, [signal.SIGINT]).start()
         try:
             net.transform(endless)

@@ -60,7 +60,7 @@ def whitening_of(patches: np.ndarray, ridge: float | None, threads: int = 1) -> 
     variance = variance if variance > 1e-35 else 1.0
     matrix = np.eye(len(mean))
     if ridge is not None:
-        values, vectors = linalg.eigh(scatter / variance, driver="evd")
+        values, vectors = np.linalg.eigh(scatter / variance)
         matrix = vectors / np.sqrt(np.maximum(values, 0) + ridge) @ vectors.T
     matrix /= math.sqrt(variance)
     return np.column_stack([matrix, -matrix @ mean]).astype(np.float32)
