@@ -19,7 +19,6 @@ def _curve(axes: Any, points: dict[str, tuple[float, float]], label: str, colour
     axes.plot(*zip(*points.values(), strict=True), "o-", color=colour, label=label)
     for name, point in points.items():
         offset, side = ((0, 7), "center") if colour == OURS else ((6, -10), "left")
-        name = name.replace("1 epochs", "1 epoch")
         axes.annotate(name, point, offset, textcoords="offset points", ha=side, color=colour)
 
 

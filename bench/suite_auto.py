@@ -126,7 +126,7 @@ def cifar10(bench: Bench) -> None:
 
 
 def cifar10_cnn(bench: Bench) -> None:
-    _all_labels(bench, "cifar10", {f"CNN, {x} epochs": x for x in (1, 1.5, 3, 8)})
+    _all_labels(bench, "cifar10", {f"CNN, {x} epoch{'s' * (x != 1)}": x for x in (1, 1.5, 3, 8)})
 
 
 def mnist(bench: Bench) -> None:

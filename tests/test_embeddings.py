@@ -16,7 +16,6 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import shallowfast as sf
 from shallowfast.embedding import _fuzzy, _graphs, _neighbors, _principal, _sparse
-from shallowfast.embedding._principal import principal_subspace
 
 SPARSE = [sf.FuzzySparseGraphEmbedding, sf.SDE, sf.USSL]
 EMBEDDINGS = [*SPARSE, sf.FuzzyGraphEmbedding, sf.MMC, sf.LPP, sf.NPE]
@@ -233,5 +232,7 @@ def test_ctrl_c_ends_the_solvers():
 def test_a_faint_tail_counts_towards_the_energy_in_float32(rng, energy):
     variances = np.r_[1, np.geomspace(3e-3, 1e-4, 99), np.full(500, 4e-6)]
     rows = rng.normal(size=(700, 600)) * np.sqrt(variances)
-    single, double = (principal_subspace(rows.astype(x), energy, 1, 1) for x in ("f4", "f8"))
+    single, double = (
+        _principal.principal_subspace(rows.astype(x), energy, 1, 1) for x in ("f4", "f8")
+    )
     assert single.axes.shape == double.axes.shape

@@ -41,7 +41,8 @@ def principal_subspace(rows: Rows, energy: float, at_least: int, threads: int) -
         noise = some.shape[0] * residue
         rank = min(numerical_rank(variances), int(np.sum(variances > noise)), n - 1)
         # The tail's sum is accurate even where its terms are not.
-        totals, wanted = np.cumsum(variances, dtype=np.float64), energy * variances.sum(dtype=float)
+        totals = np.cumsum(variances, dtype=np.float64)
+        wanted = energy * totals[-1]
         if rank >= at_least and totals[rank - 1] >= wanted:
             break
     if rank == 0:

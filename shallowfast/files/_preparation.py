@@ -79,8 +79,7 @@ class Preparation:
             return pixels
         if self.white > own:
             return pixels.astype(np.uint16) * np.uint16(self.white // own)
-        peaks = pixels.max(axis=(-3, -2, -1))
-        if own > 255 and ((peaks > 0) & (peaks < 2**12)).any():
+        if own > 255 and _leaves_high_bits_unused(pixels):
             raise ValueError(
                 "A 16-bit image uses at most 12 of its bits, so its white is unknown. Scale it to "
                 f"0–65535, or to the model's 0–{self.white}"
@@ -98,6 +97,11 @@ class Preparation:
     def describe(self) -> str:
         color = {"gray": "grey", "rgb": "RGB", None: "channels as given"}[self.color]
         return f"{self.describe_size()}; {color}" + (f", 0 to {self.white}" if self.white else "")
+
+
+def _leaves_high_bits_unused(pixels: np.ndarray) -> bool:
+    peaks = pixels.max(axis=(-3, -2, -1))
+    return bool(((peaks > 0) & (peaks < 2**12)).any())
 
 
 def _like(values: np.ndarray, dtype: np.dtype) -> np.ndarray:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 
@@ -12,7 +13,6 @@ from shallowfast._decision import ScoringClassifier, scores_from_distances
 from shallowfast._labels import check_labels
 from shallowfast._matrices import Matrix, StoredMatrix
 from shallowfast._network import forget_fit, require_fitted
-from shallowfast._rows import dense
 from shallowfast._sources import (
     apply_in_batches,
     check_samples,
@@ -69,12 +69,15 @@ class NearestNeighborClassifier(ScoringClassifier, BaseEstimator):
         self.net_ = fit_network(self.net, X, self.classes_[self.labels_], X_unlabeled, self)
         source = make_source(self.net_, X, self.n_jobs)
         gallery = prepare(source.matrix(None, self.verbose), self.metric)
-        if self.metric == "cosine" and gallery.n_bytes > 3 * gallery.n_rows * gallery.n_columns:
+        is_full = gallery.n_bytes > 3 * gallery.n_rows * gallery.n_columns
+        if self.metric == "cosine" and is_full and sparse.issparse(gallery.values):
             # Dense rows multiply faster, and are hardly larger.
-            gallery = StoredMatrix(dense(gallery.values), gallery.threads)
+            gallery = StoredMatrix(gallery.values.toarray(), gallery.threads)
+        elif self.net is None:
+            gallery = gallery.copy()
         self.gallery_sizes_ = sizes(gallery, self.metric)
         require_contrast(gallery, self.metric)
-        self.gallery_ = gallery.copy() if self.net is None else gallery
+        self.gallery_ = gallery
         return self
 
     def _nearest_of_each_class(self, matrix: Matrix) -> np.ndarray:
