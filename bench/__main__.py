@@ -29,7 +29,7 @@ def main() -> None:
         os.environ["OMP_NUM_THREADS"] = str(options.threads)
     import shallowfast as sf
     from harness import Bench, MissingDataError
-    from shallowfast._runtime import thread_count
+    from shallowfast._support.runtime import thread_count
 
     bench = Bench(options.data, thread_count(None), options.seed, options.only)
     machine = {"cpu": platform.machine(), "isa": sf.instruction_set(), "threads": bench.threads}

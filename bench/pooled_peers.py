@@ -19,18 +19,18 @@ from torch.nn import functional
 
 import shallowfast as sf
 from harness import Peers
-from shallowfast._images import Images
-from shallowfast._runtime import serial_blas
-from shallowfast._sampling import sample_patches
-from shallowfast.ops._saliency import SCALES, _colours, _resize, _scaled
-from shallowfast.pooled._autoencoder import (
+from shallowfast._data.images import Images
+from shallowfast._data.sampling import sample_patches
+from shallowfast._support.runtime import serial_blas
+from shallowfast.features.pooled._autoencoder import (
     SLOPE,
     Objective,
     Penalties,
     guarded_divergence,
     minimise,
 )
-from shallowfast.pooled._layer import normalize, whiten, whitening_of
+from shallowfast.features.pooled._layer import normalize, whiten, whitening_of
+from shallowfast.ops._saliency import SCALES, _colours, _resize, _scaled
 
 
 def _run(task: Callable[[Any], Any], items: Iterable[Any], threads: int, outer: bool) -> list[Any]:

@@ -1,10 +1,16 @@
 """Every public name of the package."""
 
 from shallowfast import ops, plot
-from shallowfast._presets import PRESETS, preset
-from shallowfast._runtime import instruction_set
-from shallowfast.auto._classifier import AutoClassifier
-from shallowfast.embedding import (
+from shallowfast._support.runtime import instruction_set
+from shallowfast.classify._clustered import ClusteredPLSNetClassifier
+from shallowfast.classify._neighbors import NearestNeighborClassifier
+from shallowfast.classify._presets import PRESETS, preset
+from shallowfast.classify._verification import pair_distances, verify_pairs
+from shallowfast.classify.auto._classifier import AutoClassifier
+from shallowfast.classify.sparse import CRC, SRC, LowRankSRC, WeightedLowRankSRC
+from shallowfast.classify.svm._classifier import ShallowClassifier
+from shallowfast.features._whitening import WhitenedPCA
+from shallowfast.features.embedding import (
     LPP,
     MMC,
     NPE,
@@ -13,24 +19,18 @@ from shallowfast.embedding import (
     FuzzyGraphEmbedding,
     FuzzySparseGraphEmbedding,
 )
-from shallowfast.files._catalog import ImageSet
-from shallowfast.files._extraction import Extraction
-from shallowfast.files._loading import ImageFileError, load_images
-from shallowfast.files._pipeline import ImagePipeline
-from shallowfast.files._predictions import predict_files
-from shallowfast.hashing._ensemble import ClusteredPLSNetClassifier
-from shallowfast.hashing._flows import CCANet, DFSNet
-from shallowfast.hashing._supervised import DCCNet, LDANet, OSNet, PLSNet
-from shallowfast.hashing._unsupervised import CFRELM, DCTNet, PCANet, RandNet
-from shallowfast.matching._neighbours import NearestNeighborClassifier
-from shallowfast.matching._verification import pair_distances, verify_pairs
-from shallowfast.matching._whitening import WhitenedPCA
-from shallowfast.pooled._cdsae import CDSAE
-from shallowfast.pooled._cosine import CosineCKN
-from shallowfast.pooled._kmeans import KMeansNet
+from shallowfast.features.hashing._flows import CCANet, DFSNet
+from shallowfast.features.hashing._supervised import DCCNet, LDANet, OSNet, PLSNet
+from shallowfast.features.hashing._unsupervised import CFRELM, DCTNet, PCANet, RandNet
+from shallowfast.features.pooled._cdsae import CDSAE
+from shallowfast.features.pooled._cosine import CosineCKN
+from shallowfast.features.pooled._kmeans import KMeansNet
+from shallowfast.io._catalog import ImageSet
+from shallowfast.io._loading import ImageFileError, load_images
+from shallowfast.pipeline._extraction import Extraction
+from shallowfast.pipeline._pipeline import ImagePipeline
+from shallowfast.pipeline._predictions import predict_files
 from shallowfast.saving import ModelFileError, load, save
-from shallowfast.sparse import CRC, SRC, LowRankSRC, WeightedLowRankSRC
-from shallowfast.svm._classifier import ShallowClassifier
 
 __all__ = [
     "CDSAE",

@@ -13,9 +13,9 @@ from sklearn.svm import LinearSVC
 
 import shallowfast as sf
 from harness import Peers, peer_module
-from shallowfast._decision import best_classes
-from shallowfast._images import check_images
-from shallowfast._sources import unfrozen
+from shallowfast._base.decision import best_classes
+from shallowfast._base.sources import unfrozen
+from shallowfast._data.images import check_images
 from sweep.draws import Draw
 from sweep.networks import hash_problem, numpy_kernels
 from sweep.trials import Trial, mostly_equal, subject

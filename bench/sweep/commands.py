@@ -22,7 +22,7 @@ from sklearn.model_selection import train_test_split
 import numpy_peer
 import shallowfast as sf
 from harness import Peers, peer_module
-from shallowfast._decision import best_classes
+from shallowfast._base.decision import best_classes
 from shallowfast.cli import app
 from sweep.classifiers import linear_svc, torch_scorers
 from sweep.draws import Draw

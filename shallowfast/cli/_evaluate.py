@@ -27,7 +27,7 @@ from shallowfast.cli._output import (
 from shallowfast.cli._pictures import write_picture
 
 if TYPE_CHECKING:
-    from shallowfast.files._evaluation import Evaluation
+    from shallowfast.pipeline import Evaluation
 
 _MOST_CLASSES_IN_MATRIX = 20
 _MOST_CONFUSIONS = 15
@@ -47,7 +47,7 @@ def evaluate(
     """Report accuracy by class, and the confusion matrix."""
     if picture:
         check_destination(picture, [model, *data])
-    from shallowfast.files._evaluation import evaluate_files
+    from shallowfast.pipeline import evaluate_files
 
     pipeline = open_model(model, jobs)
     result = evaluate_files(pipeline, open_data(data), labels)

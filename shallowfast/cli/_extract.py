@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from shallowfast._progress import duration
+from shallowfast._support.progress import duration
 from shallowfast.cli._errors import SOME_IMAGES_FAILED
 from shallowfast.cli._options import (
     Data,
@@ -46,7 +46,7 @@ def extract(
     Run the same command again to resume after an interruption. An image that cannot be read keeps
     its row and is marked in its shard's CSV file, and the exit code is then 3.
     """
-    from shallowfast.files._extraction import Extraction
+    from shallowfast.pipeline import Extraction
 
     pipeline = open_model(model, jobs)
     work = Extraction(pipeline, open_data(data), output, codes=codes, shard_size=shard_size)

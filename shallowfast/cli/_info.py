@@ -13,7 +13,7 @@ def info(as_json: Json = False) -> None:
     import importlib.util
 
     import shallowfast as sf
-    from shallowfast._runtime import available_memory, thread_count
+    from shallowfast._support.runtime import available_memory, thread_count
     from shallowfast.cli._models import estimator_names
 
     extras = [name for name, module in _EXTRAS.items() if importlib.util.find_spec(module)]

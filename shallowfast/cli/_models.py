@@ -7,7 +7,7 @@ from typing import Any
 from sklearn.base import BaseEstimator, is_classifier
 
 from shallowfast import _api as sf
-from shallowfast._vectors import VectorEstimator
+from shallowfast._base.vectors import VectorEstimator
 
 _WORDS = {"true": True, "false": False, "none": None}
 

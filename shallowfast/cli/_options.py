@@ -8,8 +8,8 @@ import typer
 from shallowfast.cli._output import count, note, shows_bars
 
 if TYPE_CHECKING:
-    from shallowfast.files._catalog import Catalog
-    from shallowfast.files._pipeline import ImagePipeline
+    from shallowfast.io import Catalog
+    from shallowfast.pipeline import ImagePipeline
 
 Model = Annotated[
     Path, typer.Argument(metavar="MODEL", help="A file from train or from shallowfast.save.")
@@ -32,7 +32,7 @@ Scheduler = Annotated[
 
 
 def open_model(path: Path, jobs: int | None) -> "ImagePipeline":
-    from shallowfast.files._pipeline import ImagePipeline
+    from shallowfast.pipeline import ImagePipeline
     from shallowfast.saving import load
 
     if path.is_dir():
@@ -41,8 +41,7 @@ def open_model(path: Path, jobs: int | None) -> "ImagePipeline":
 
 
 def open_data(sources: list[str]) -> "Catalog":
-    from shallowfast.files._catalog import Catalog
-    from shallowfast.files._folders import SYSTEM_NAMES
+    from shallowfast.io import SYSTEM_NAMES, Catalog
 
     # A shell's * takes these in.
     catalog = Catalog([x for x in sources if Path(x).name.lower() not in SYSTEM_NAMES])

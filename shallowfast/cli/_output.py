@@ -9,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from shallowfast._progress import write_above_bars
-from shallowfast.files._text import printable
+from shallowfast._support.progress import write_above_bars
+from shallowfast._support.text import printable
 
 _MOST_NAMED = 20
 
@@ -74,7 +74,7 @@ def note_failures(causes: Iterable[tuple[str, str]], already: int = 0) -> int:
 
 def check_destination(path: Path, inputs: Iterable[str | Path]) -> None:
     """Refuse, before the work, a file that cannot be written or that is also an input."""
-    from shallowfast.files._arrays import array_file
+    from shallowfast.io import array_file
 
     if path.is_dir():
         raise ValueError(f"{path} is a folder. Give the name of a file to write.")

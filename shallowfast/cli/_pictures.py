@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from shallowfast._atomic import atomic_write
+from shallowfast._support.atomic import atomic_write
 from shallowfast.cli._output import note
 
 if TYPE_CHECKING:
-    from shallowfast.files._catalog import Catalog
-    from shallowfast.files._pipeline import ImagePipeline
+    from shallowfast.io import Catalog
+    from shallowfast.pipeline import ImagePipeline
 
 _MOST_SAMPLES = 300
 
@@ -39,8 +39,8 @@ def _pictures(
     model: "ImagePipeline", data: "Catalog | None"
 ) -> Iterator[tuple[str, Callable[[], Any]]]:
     from shallowfast import plot
-    from shallowfast.files._anatomy import feature_makers, side_by_side
-    from shallowfast.files._loading import read_sample
+    from shallowfast.io import read_sample
+    from shallowfast.pipeline import feature_makers, side_by_side
 
     estimator = model.estimator_
     yield "filters", lambda: plot.filters(estimator)

@@ -8,8 +8,9 @@ from typing import Annotated, Any
 
 import typer
 
-from shallowfast._atomic import atomic_write
-from shallowfast._progress import duration, write_above_bars
+from shallowfast._support.atomic import atomic_write
+from shallowfast._support.progress import duration, write_above_bars
+from shallowfast._support.text import csv_text
 from shallowfast.cli._errors import SOME_IMAGES_FAILED
 from shallowfast.cli._options import (
     Data,
@@ -28,7 +29,6 @@ from shallowfast.cli._output import (
     output_is_piped,
     shows_bars,
 )
-from shallowfast.files._text import csv_text
 
 _COLUMNS = ("path", "label", "score", "status", "error")
 
@@ -56,7 +56,7 @@ def predict(
     """
     if output:
         check_destination(output, [model, *data])
-    from shallowfast.files._predictions import predict_batches
+    from shallowfast.pipeline import predict_batches
 
     pipeline, catalog = open_model(model, jobs), open_data(data)
     if output is None and output_is_piped():  # The reader may write to the same terminal.

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from shallowfast._progress import duration, progress
+from shallowfast._support.progress import duration, progress
 from shallowfast.cli._options import Data, Jobs, Json, Labels, note_resizing, open_data
 from shallowfast.cli._output import (
     check_destination,
@@ -21,7 +21,7 @@ from shallowfast.cli._output import (
 )
 
 if TYPE_CHECKING:
-    from shallowfast.files._validation import Estimate
+    from shallowfast.pipeline import Estimate
 
 
 def train(
@@ -86,9 +86,8 @@ def train(
     pixels = _parse_size(size)
     check_destination(output, [*data, *(unlabeled or []), *([labels] if labels else [])])
     from shallowfast.cli._models import make_classifier
-    from shallowfast.files._loading import ImageFileError
-    from shallowfast.files._pipeline import ImagePipeline
-    from shallowfast.files._validation import estimate_accuracy
+    from shallowfast.io import ImageFileError
+    from shallowfast.pipeline import ImagePipeline, estimate_accuracy
     from shallowfast.saving import save
 
     classifier = make_classifier(

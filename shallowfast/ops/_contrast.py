@@ -1,20 +1,12 @@
 """Local contrast normalisation."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike
 
 from shallowfast import _core
-from shallowfast._checks import check_integer
-from shallowfast._runtime import require_memory, thread_count
+from shallowfast._support.checks import check_window
+from shallowfast._support.runtime import require_memory, thread_count
 from shallowfast.ops._pooling import check_maps
-
-
-def check_window(name: str, window: Any) -> int:
-    if check_integer(name, window, maximum=255) % 2 == 0:
-        raise ValueError(f"{name} must be odd, so that it has a centre, not {window}.")
-    return int(window)
 
 
 def local_contrast_normalize(

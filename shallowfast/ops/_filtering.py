@@ -8,64 +8,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from shallowfast import _core
-from shallowfast._checks import is_int8, is_sequence
-from shallowfast._images import check_images
-from shallowfast._runtime import require_memory, thread_count
-
-MAX_BITS = 16
-MAX_FILTER_SIDE = 1024
-_NOT_STAGES = "filters must be a list with one array for each stage."
-
-
-def _finite(name: str, values: ArrayLike) -> np.ndarray:
-    array = np.asarray(values)
-    if array.dtype.kind not in "biuf" or array.size == 0 or not float(np.abs(array).max()) < 1e30:
-        raise ValueError(f"{name} must be finite real numbers, and not empty.")
-    return np.require(array, np.float32, "A")
-
-
-def check_stages(filters: Sequence[ArrayLike], channels: int) -> list[np.ndarray]:
-    """Return each stage's filters as float32 ``(banks, filters, channels, height, width)``."""
-    if not is_sequence(filters):
-        raise ValueError(_NOT_STAGES)
-    stages: list[np.ndarray] = []
-    maps = 1
-    for stage in filters:
-        banks = _finite("filters", stage)
-        if banks.ndim not in (4, 5) or max(banks.shape[-2:]) > MAX_FILTER_SIDE:
-            raise ValueError(
-                "A stage's filters must be (filters, channels, height, width) with sides of at "
-                f"most {MAX_FILTER_SIDE}, not of shape {banks.shape}."
-            )
-        banks = banks.reshape(-1, *banks.shape[-4:])
-        if banks.shape[2] != channels:
-            raise ValueError(
-                f"The filters of stage {len(stages) + 1} have {banks.shape[2]} channel(s), but "
-                f"their input has {channels}."
-            )
-        if len(banks) not in (1, maps):
-            raise ValueError(
-                f"Stage {len(stages) + 1} has {len(banks)} banks of filters for {maps} map(s). "
-                "Give it one bank, or one for each map."
-            )
-        stages.append(banks)
-        maps, channels = maps * banks.shape[1], 1
-    return stages
-
-
-def code_dtype(bits: int) -> np.dtype:
-    if bits > MAX_BITS:
-        raise ValueError(
-            f"The last stage has {bits} filters, but a code has at most {MAX_BITS} bits. "
-            "Put the larger number of filters in an earlier stage."
-        )
-    return np.dtype(np.uint8 if bits <= 8 else np.uint16)
-
-
-def allocate(shape: tuple[int, ...], dtype: Any, what: str) -> np.ndarray:
-    """Return an empty array, or refuse at once if it cannot fit in memory."""
-    require_memory(math.prod(shape) * np.dtype(dtype).itemsize, what, "Pass fewer images a call.")
-    return np.empty(shape, dtype)
+from shallowfast._data.filters import (
+    NOT_STAGES,
+    check_stages,
+    code_dtype,
+    finite_floats,
+)
+from shallowfast._data.images import check_images
+from shallowfast._support.checks import is_int8
+from shallowfast._support.runtime import allocate, require_memory, thread_count
 
 
 def _responses(
@@ -120,7 +71,7 @@ def separable_correlate(
     if mix is None and X.shape[3] > 1:
         raise ValueError(f"The images have {X.shape[3]} channels, so mix must give their weights.")
     named = {"mix": [1] if mix is None else mix, "columns": columns, "rows": rows}
-    mix, columns, rows = (np.atleast_2d(_finite(name, x)) for name, x in named.items())
+    mix, columns, rows = (np.atleast_2d(finite_floats(name, x)) for name, x in named.items())
     if (
         max(mix.ndim, columns.ndim, rows.ndim) > 2
         or len({len(mix), len(columns), len(rows)} - {1}) > 1
@@ -162,7 +113,7 @@ def hash_codes(
     """
     X = check_images(X).single_array("hash_codes")
     if not isinstance(filters, list | tuple) or not filters:
-        raise ValueError(_NOT_STAGES)
+        raise ValueError(NOT_STAGES)
     stages = check_stages(filters, X.shape[3])
     maps = math.prod(banks.shape[1] for banks in stages[:-1])
     codes = allocate((len(X), maps, *X.shape[1:3]), code_dtype(stages[-1].shape[1]), "The codes")

@@ -7,8 +7,9 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
-from shallowfast._checks import check_choice, check_integer, check_number
-from shallowfast._rows import (
+from shallowfast._linalg.coding_problem import CodingProblem, gram_if_it_pays, graph_links
+from shallowfast._linalg.coding_solvers import solve
+from shallowfast._linalg.rows import (
     as_rows,
     checked_energies,
     inner_products,
@@ -16,10 +17,9 @@ from shallowfast._rows import (
     row_slices,
     working_dtype,
 )
-from shallowfast._runtime import require_memory, thread_count
-from shallowfast._tasks import map_tasks
-from shallowfast.ops._coding_problem import CodingProblem, gram_if_it_pays, graph_links
-from shallowfast.ops._coding_solvers import solve
+from shallowfast._support.checks import check_choice, check_integer, check_number
+from shallowfast._support.runtime import require_memory, thread_count
+from shallowfast._support.tasks import map_tasks
 from shallowfast.ops._soft_threshold import BAD_WEIGHTS
 
 

@@ -14,8 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from shallowfast._checks import check_choice, check_integer, check_number
-from shallowfast._rows import (
+from shallowfast._linalg.rows import (
     Rows,
     as_rows,
     checked_energies,
@@ -25,9 +24,10 @@ from shallowfast._rows import (
     transposed,
     working_dtype,
 )
-from shallowfast._runtime import require_memory, serial_blas, thread_count
-from shallowfast._spectra import symmetric_eigen, thin_svd
-from shallowfast._tasks import checkpoint
+from shallowfast._linalg.spectra import symmetric_eigen, thin_svd
+from shallowfast._support.checks import check_choice, check_integer, check_number
+from shallowfast._support.runtime import require_memory, serial_blas, thread_count
+from shallowfast._support.tasks import checkpoint
 from shallowfast.ops._lasso import warn_of_no_convergence
 
 

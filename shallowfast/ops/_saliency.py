@@ -7,11 +7,10 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from shallowfast import _core
-from shallowfast._checks import check_integer
-from shallowfast._images import check_images, check_pixel_values
-from shallowfast._runtime import thread_count
-from shallowfast._tasks import even_slices, map_tasks
-from shallowfast.ops._filtering import allocate
+from shallowfast._data.images import check_images, check_pixel_values
+from shallowfast._support.checks import check_integer
+from shallowfast._support.runtime import allocate, thread_count
+from shallowfast._support.tasks import even_slices, map_tasks
 
 SCALES = (1.0, 0.8, 0.5, 0.3)
 LONGEST_SIDE = 250

@@ -6,18 +6,18 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
-from shallowfast._decision import best_classes
-from shallowfast._images import Images
-from shallowfast._sources import unfrozen
-from shallowfast.auto._classifier import AutoClassifier
-from shallowfast.hashing._ensemble import ClusteredPLSNetClassifier
-from shallowfast.hashing._network import HashNetwork
-from shallowfast.matching._whitening import WhitenedPCA
-from shallowfast.ops._pooling import Windows, grid_level
+from shallowfast._base.decision import best_classes
+from shallowfast._base.sources import unfrozen
+from shallowfast._data.images import Images
+from shallowfast._data.windows import Windows, grid_level
+from shallowfast.classify import ClusteredPLSNetClassifier
+from shallowfast.classify.auto import AutoClassifier
+from shallowfast.classify.svm import ShallowClassifier
+from shallowfast.features import WhitenedPCA
+from shallowfast.features.hashing import HashNetwork
+from shallowfast.features.pooled import PooledNetwork
+from shallowfast.models import SYMMETRIES
 from shallowfast.plot._parts import as_seen
-from shallowfast.pooled._network import PooledNetwork
-from shallowfast.pooled._views import SYMMETRIES
-from shallowfast.svm._classifier import ShallowClassifier
 
 # For a grid of cells, how each row of cells is shared among the rows of pixels, and each column.
 Spread = tuple[Any, Any]

@@ -8,9 +8,9 @@ from sklearn import metrics
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import unique_labels
 
-from shallowfast._rows import as_rows, inner_products, working_dtype
-from shallowfast._runtime import thread_count
-from shallowfast._vectors import flattened
+from shallowfast._base.vectors import flattened
+from shallowfast._linalg.rows import as_rows, inner_products, working_dtype
+from shallowfast._support.runtime import thread_count
 from shallowfast.plot._canvas import PLAIN, label_text, new_figure
 
 if TYPE_CHECKING:

@@ -5,11 +5,9 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from shallowfast._network import ImageNetwork
-from shallowfast.files._anatomy import image_readers
-from shallowfast.files._catalog import Catalog
-from shallowfast.files._loading import converted, for_estimator, read_all
-from shallowfast.files._pipeline import ImagePipeline
+from shallowfast._base.network import ImageNetwork
+from shallowfast.io import Catalog, converted, for_estimator, read_all
+from shallowfast.pipeline import ImagePipeline, image_readers
 
 
 def networks_in(model: Any) -> list[ImageNetwork]:

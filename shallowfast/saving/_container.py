@@ -13,8 +13,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from shallowfast._matrices import aligned_zeros
-from shallowfast._runtime import require_memory
+from shallowfast._linalg.matrices import aligned_zeros
+from shallowfast._support.runtime import require_memory
 
 MAX_HEADER_BYTES = 2**25
 DTYPES = {

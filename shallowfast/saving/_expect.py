@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from shallowfast._checks import check_integer
+from shallowfast._support.checks import check_integer
 
 FLOATS = (np.float32, np.float64)
 INDICES = (np.int32, np.int64)

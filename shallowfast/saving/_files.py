@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 
 from sklearn.base import BaseEstimator
 
-from shallowfast._atomic import atomic_write
+from shallowfast._support.atomic import atomic_write
 from shallowfast.saving import _container
 from shallowfast.saving._container import Header, ModelFileError, Tensors
 from shallowfast.saving._decoding import decode_model

@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
-from shallowfast._checks import check_choice, check_integer
+from shallowfast._support.checks import check_choice, check_integer
 from shallowfast.saving._expect import (
     FLOATS,
     expect,

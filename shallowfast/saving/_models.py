@@ -8,22 +8,21 @@ from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from shallowfast._checks import check_choice, check_integer, check_number
-from shallowfast._images import check_image_shape
-from shallowfast._linear import GramModel, WeightModel
-from shallowfast._matrices import CodeMatrix, StoredMatrix, panel_shape
-from shallowfast._sources import unfrozen
-from shallowfast.embedding._base import GraphEmbedding
-from shallowfast.files._loading import check_preparation
-from shallowfast.files._preparation import CHANNELS, WHITE_OF_BITS
-from shallowfast.hashing._ensemble import VOTINGS, _Member
-from shallowfast.hashing._network import HashNetwork
-from shallowfast.matching._distances import METRICS
-from shallowfast.matching._whitening import WhitenedPCA
-from shallowfast.ops._filtering import MAX_BITS, code_dtype
-from shallowfast.ops._histograms import Blocks
-from shallowfast.pooled._kmeans import KMeansNet
-from shallowfast.pooled._network import PooledNetwork
+from shallowfast._base.sources import unfrozen
+from shallowfast._data.filters import MAX_BITS, code_dtype
+from shallowfast._data.images import check_image_shape
+from shallowfast._linalg.distances import METRICS
+from shallowfast._linalg.histograms import Blocks
+from shallowfast._linalg.matrices import CodeMatrix, StoredMatrix, panel_shape
+from shallowfast._support.checks import check_choice, check_integer, check_number
+from shallowfast.classify._clustered import VOTINGS, _Member
+from shallowfast.classify.svm import ShallowClassifier
+from shallowfast.features import WhitenedPCA
+from shallowfast.features.embedding import GraphEmbedding
+from shallowfast.features.hashing import HashNetwork
+from shallowfast.features.pooled import KMeansNet, PooledNetwork
+from shallowfast.io import CHANNELS, WHITE_OF_BITS, check_preparation
+from shallowfast.models import GramModel, WeightModel
 from shallowfast.saving._expect import (
     FLOATS,
     expect,
@@ -35,7 +34,6 @@ from shallowfast.saving._expect import (
     expect_type,
 )
 from shallowfast.saving._networks import hash_width, pooled_width
-from shallowfast.svm._classifier import ShallowClassifier
 
 
 def make_stored_matrix(values: Any) -> StoredMatrix:

@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from shallowfast._checks import check_choice, check_integer, check_pair
-from shallowfast._images import check_image_shape
-from shallowfast.hashing._flows import Flow
-from shallowfast.hashing._network import MAX_PATCH_VALUES as MAX_HASH_PATCH_VALUES
-from shallowfast.hashing._unsupervised import MAX_POOL_SIZE
-from shallowfast.ops._filtering import MAX_BITS, check_stages
-from shallowfast.ops._histograms import MAX_PYRAMID_LEVEL, Blocks
-from shallowfast.pooled._network import MAX_PATCH_VALUES as MAX_POOLED_PATCH_VALUES
+from shallowfast._data.filters import MAX_BITS, check_stages
+from shallowfast._data.images import check_image_shape
+from shallowfast._linalg.histograms import MAX_PYRAMID_LEVEL, Blocks
+from shallowfast._support.checks import check_choice, check_integer, check_pair
+from shallowfast.features.hashing import MAX_PATCH_VALUES as MAX_HASH_PATCH_VALUES
+from shallowfast.features.hashing import MAX_POOL_SIZE, Flow
+from shallowfast.features.pooled import MAX_PATCH_VALUES as MAX_POOLED_PATCH_VALUES
 from shallowfast.saving._expect import (
     expect,
     expect_array,

@@ -14,10 +14,15 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import Pipeline
 from sklearn.svm import LinearSVC
 
-from shallowfast._linear import GramModel, WeightModel
-from shallowfast._matrices import CodeMatrix, StoredMatrix
-from shallowfast.auto._classifier import AutoClassifier
-from shallowfast.embedding import (
+from shallowfast._linalg.histograms import Blocks
+from shallowfast._linalg.matrices import CodeMatrix, StoredMatrix
+from shallowfast.classify import NearestNeighborClassifier
+from shallowfast.classify._clustered import ClusteredPLSNetClassifier, _Member
+from shallowfast.classify.auto import AutoClassifier
+from shallowfast.classify.sparse import CRC, SRC, LowRankSRC, WeightedLowRankSRC
+from shallowfast.classify.svm import ShallowClassifier
+from shallowfast.features import WhitenedPCA
+from shallowfast.features.embedding import (
     LPP,
     MMC,
     NPE,
@@ -26,20 +31,23 @@ from shallowfast.embedding import (
     FuzzyGraphEmbedding,
     FuzzySparseGraphEmbedding,
 )
-from shallowfast.files._pipeline import ImagePipeline
-from shallowfast.hashing._ensemble import ClusteredPLSNetClassifier, _Member
-from shallowfast.hashing._flows import CCANet, DFSNet, Flow
-from shallowfast.hashing._supervised import DCCNet, LDANet, OSNet, PLSNet
-from shallowfast.hashing._unsupervised import CFRELM, DCTNet, PCANet, RandNet
-from shallowfast.matching._neighbours import NearestNeighborClassifier
-from shallowfast.matching._whitening import WhitenedPCA
-from shallowfast.ops._histograms import Blocks
-from shallowfast.pooled._cdsae import CDSAE
-from shallowfast.pooled._cosine import CosineCKN
-from shallowfast.pooled._kmeans import KMeansNet
+from shallowfast.features.hashing import (
+    CFRELM,
+    CCANet,
+    DCCNet,
+    DCTNet,
+    DFSNet,
+    Flow,
+    LDANet,
+    OSNet,
+    PCANet,
+    PLSNet,
+    RandNet,
+)
+from shallowfast.features.pooled import CDSAE, CosineCKN, KMeansNet
+from shallowfast.models import GramModel, WeightModel
+from shallowfast.pipeline import ImagePipeline
 from shallowfast.saving import _foreign, _models, _networks
-from shallowfast.sparse import CRC, SRC, LowRankSRC, WeightedLowRankSRC
-from shallowfast.svm._classifier import ShallowClassifier
 
 # These parameters describe a machine, not a model. They load as their defaults.
 LOCAL_PARAMETERS = frozenset({"n_jobs", "memory"})

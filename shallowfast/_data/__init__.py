@@ -1,0 +1,1 @@
+"""Images, labels, groups and folds."""

@@ -1,0 +1,1 @@
+"""Errors, parameter checks, threads, memory, progress and atomic writes."""

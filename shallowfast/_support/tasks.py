@@ -1,0 +1,61 @@
+"""Threads for work that Python drives and BLAS or Cython does without the GIL."""
+
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from typing import TypeVar
+
+from shallowfast._support.runtime import serial_blas
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_WORK_A_THREAD = 2e7
+_worker = threading.local()
+
+
+def checkpoint() -> None:
+    """End a long task whose caller has given up. On the main thread, let Ctrl-C through."""
+    if hasattr(_worker, "cancelled") and _worker.cancelled.is_set():
+        raise CancelledError
+
+
+def map_tasks(task: Callable[[Item], Result], items: Sequence[Item], threads: int) -> list[Result]:
+    """Return ``task(item)`` for each item, with BLAS on one thread in each.
+
+    A task that calls this again runs its own items in turn.
+    """
+    with serial_blas():
+        if min(threads, len(items)) <= 1 or hasattr(_worker, "cancelled"):
+            return _run_in_turn(task, items)
+        cancelled = threading.Event()
+        pool = ThreadPoolExecutor(
+            threads, initializer=setattr, initargs=(_worker, "cancelled", cancelled)
+        )
+        try:
+            return list(pool.map(task, items))
+        finally:
+            cancelled.set()
+            pool.shutdown(cancel_futures=True)
+
+
+def _run_in_turn(task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    results = []
+    for item in items:
+        checkpoint()
+        results.append(task(item))
+    return results
+
+
+def threads_for(multiply_adds: float, threads: int) -> int:
+    """Return how many threads repay their start, for so much work at the speed of BLAS."""
+    return max(1, min(threads, int(multiply_adds / _WORK_A_THREAD)))
+
+
+def even_slices(count: int, most: int) -> list[slice]:
+    """Cut ``range(count)`` into the fewest even slices of at most ``most`` items.
+
+    The cuts ignore the number of threads, so that rounding does too.
+    """
+    parts = -(-count // max(most, 1))
+    return [slice(count * i // parts, count * (i + 1) // parts) for i in range(parts)]

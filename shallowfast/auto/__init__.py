@@ -1,1 +1,0 @@
-"""The classifier that chooses its own settings."""

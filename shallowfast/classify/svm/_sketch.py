@@ -1,0 +1,54 @@
+"""A cheap model of the Gram matrix, Z Zᵀ + diag(residual), which tells a batch how to step."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from shallowfast.classify.svm._design import Design
+
+_RANK = 64
+_SAMPLE_ROWS = 2048
+_MOST_WEIGHT_BYTES = 2**28
+_NARROW = 256
+
+
+@dataclass(frozen=True)
+class Sketch:
+    factors: np.ndarray  # Z, float32; its last column is the intercept's feature
+    factor_squares: np.ndarray
+    residuals: np.ndarray
+
+    @classmethod
+    def of(cls, design: Design, rng: np.random.Generator) -> "Sketch":
+        """If they are few, dense features serve as their own model."""
+        factors = design.dense() if design.n_columns <= _NARROW else None
+        if factors is None:
+            factors = _leading_components(design, rng)
+        squares = np.einsum("ij,ij->i", factors, factors, dtype=np.float64)
+        return cls(
+            np.hstack([factors, np.ones((len(factors), 1))], dtype=np.float32),
+            (squares + 1).astype(np.float32),
+            np.maximum(design.squared_norms - squares, 0).astype(np.float32),
+        )
+
+
+def _leading_components(design: Design, rng: np.random.Generator) -> np.ndarray:
+    """Project the rows on the leading directions of a sample, found by a power iteration."""
+    everything = np.arange(design.n_rows)
+    sample = np.sort(
+        rng.permutation(everything)[: min(_SAMPLE_ROWS, max(_RANK, design.n_rows // 8))]
+    )
+    at_once = 16 * max(1, _MOST_WEIGHT_BYTES // (64 * design.n_columns))
+
+    def gram_times(rows: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+        parts = np.split(vectors, range(at_once, _RANK, at_once), axis=1)
+        return np.hstack([design.score(rows, design.weights_from(sample, x)) for x in parts])
+
+    basis = np.zeros((len(sample), _RANK))
+    orthonormal = np.linalg.qr(gram_times(sample, rng.standard_normal(basis.shape)))[0]
+    basis[:, : orthonormal.shape[1]] = orthonormal
+    products = gram_times(everything, basis)
+    # The directions are X[sample]ᵀ basis, and this is their Gram matrix.
+    values, vectors = np.linalg.eigh(basis.T @ products[sample])
+    kept = values > 1e-6 * values[-1]
+    return products @ (vectors[:, kept] / np.sqrt(values[kept]))

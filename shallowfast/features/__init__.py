@@ -1,0 +1,5 @@
+"""The transformers."""
+
+from shallowfast.features._whitening import WhitenedPCA
+
+__all__ = ["WhitenedPCA"]

@@ -1,0 +1,8 @@
+"""Networks that code every patch against many filters and pool the codes."""
+
+from shallowfast.features.pooled._cdsae import CDSAE
+from shallowfast.features.pooled._cosine import CosineCKN
+from shallowfast.features.pooled._kmeans import KMeansNet
+from shallowfast.features.pooled._network import MAX_PATCH_VALUES, PooledNetwork
+
+__all__ = ["CDSAE", "MAX_PATCH_VALUES", "CosineCKN", "KMeansNet", "PooledNetwork"]

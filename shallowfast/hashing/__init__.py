@@ -1,1 +1,0 @@
-"""Networks that hash the signs of their last stage and count the codes in blocks."""

@@ -1,1 +1,0 @@
-"""The face protocol: whitened PCA, the nearest neighbour and the verification of pairs."""

@@ -1,1 +1,0 @@
-"""Networks that code every patch against many filters and pool the codes."""

@@ -1,0 +1,224 @@
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import special
+from sklearn.base import clone
+from sklearn.datasets import load_digits
+from sklearn.exceptions import NotFittedError
+from sklearn.metrics import roc_auc_score
+
+import shallowfast as sf
+from oracles import textures
+from shallowfast._data.folds import assign_folds
+from shallowfast.classify.auto._calibration import calibrate
+from shallowfast.classify.auto._efforts import EFFORTS
+from shallowfast.classify.auto._jury import _RIDGE, Jury, unit_gram
+from shallowfast.classify.auto._search import _sample
+
+DIGITS = load_digits()
+
+
+def fast(**settings):
+    return sf.AutoClassifier("fast", **settings)
+
+
+@pytest.fixture(scope="module")
+def digits_model():
+    return fast().fit(DIGITS.images[:1200], DIGITS.target[:1200])
+
+
+def test_it_is_accurate_and_knows_how_accurate(digits_model):
+    X, y = DIGITS.images[1200:], DIGITS.target[1200:]
+    probabilities, accuracy = digits_model.predict_proba(X), digits_model.score(X, y)
+    assert accuracy > 0.96
+    assert digits_model.estimated_accuracy_ == pytest.approx(accuracy, abs=0.03)
+    assert probabilities.max(axis=1).mean() == pytest.approx(accuracy, abs=0.03)
+    assert_allclose(probabilities.sum(axis=1), 1)
+    assert_array_equal(probabilities.argmax(axis=1), digits_model.predict(X))
+    assert f"{digits_model.estimated_accuracy_:.1%}" in digits_model.report()
+
+
+def test_the_choice_is_an_ordinary_classifier(digits_model):
+    X, chosen = DIGITS.images[1200:], digits_model.best_estimator_
+    again = clone(chosen).fit(DIGITS.images[:1200], DIGITS.target[:1200])
+    assert np.mean(again.predict(X) == chosen.predict(X)) > 0.99
+    scores = digits_model.transform(X) @ chosen.coef_.T + chosen.intercept_
+    assert_allclose(scores, chosen.decision_function(X), atol=0.05)
+
+
+def test_the_evidence_sums_to_the_score():
+    X, y = textures(12, (26, 44, 3))
+    model = fast().fit(X, y)
+    for net in model.best_estimator_.nets_:
+        net.set_params(precision="float32", symmetry="square", resolution=24)
+    constant = model.gain_ * model.best_estimator_.intercept_ + model.offsets_
+    evidence = sf.plot.evidence_map(model, X[0], 1)
+    assert evidence.shape == (26, 44)
+    assert evidence.sum() == pytest.approx(
+        (model.decision_function(X[:1])[0] - constant)[1], abs=1e-3
+    )
+
+
+@pytest.mark.parametrize("effort", EFFORTS)
+def test_results_depend_on_neither_run_nor_threads(effort):
+    X, y = DIGITS.images[:60], DIGITS.target[:60]
+    one, three = (sf.AutoClassifier(effort, n_jobs=jobs).fit(X, y) for jobs in (1, 3))
+    assert one.report() == three.report()
+    assert_array_equal(one.predict_proba(X), three.predict_proba(X))
+
+
+def test_symmetry_is_used_only_where_it_holds(rng):
+    shapes = np.kron(rng.uniform(0, 255, (8, 6, 6)), np.ones((4, 4)))
+
+    def symmetry(images, labels):
+        noisy = images + rng.normal(0, 20, images.shape)
+        return fast().fit(noisy, labels).best_estimator_.nets_[0].symmetry
+
+    both_ways = np.concatenate([shapes, shapes[:, :, ::-1]])
+    assert symmetry(both_ways, np.arange(16) % 8) is not None
+    assert symmetry(np.tile(both_ways, (2, 1, 1)), np.arange(32) % 16) is None
+
+
+def test_copies_and_groups_do_not_leak(rng):
+    parts, labels = rng.uniform(0, 255, (60, 12, 12)), np.arange(60) % 2
+    X, y, groups = np.tile(parts, (3, 1, 1)), np.tile(labels, 3), np.tile(np.arange(60), 3)
+    shots = X + rng.normal(0, 1, X.shape)
+    assert fast().fit(shots, y).estimated_accuracy_ > 0.9  # the leak that groups must stop
+    assert fast().fit(shots, y, groups=groups.astype(str)).estimated_accuracy_ < 0.65
+    assert fast().fit(X, y).estimated_accuracy_ < 0.65
+    assert fast().fit(X, y, groups=np.arange(180)).estimated_accuracy_ < 0.65
+
+
+def test_one_image_a_class_gives_a_model_and_no_estimate():
+    X, y = textures(30, (24, 24))
+    model = sf.AutoClassifier().fit(X[:3], y[:3])
+    assert np.isnan(model.estimated_accuracy_)
+    assert "No class has two" in model.report()
+    assert model.score(X[3:], y[3:]) > 0.8
+
+
+def test_a_rare_class_is_found():
+    X, y = DIGITS.images, DIGITS.target
+    common, rare = np.flatnonzero(y == 3), np.flatnonzero(y == 8)
+    rows = np.r_[common[:150], rare[:3]]
+    model = sf.AutoClassifier().fit(X[rows], y[rows])
+    assert model.score(X[common[150:]], y[common[150:]]) > 0.85
+    assert model.score(X[rare[3:]], y[rare[3:]]) > 0.4
+    others = np.r_[common[150:], rare[3:]]
+    assert roc_auc_score(y[others], model.predict_proba(X[others])[:, 1]) > 0.9
+
+
+def test_mixed_sizes_flat_rows_and_unlabelled_images(rng):
+    X, y = textures(45, (40, 40))
+    crops = [x[: rng.integers(28, 41), : rng.integers(28, 41)] for x in X]
+    plain, helped = (fast().fit(crops[:15], y[:15], X_unlabeled=u) for u in (None, crops[15:30]))
+    assert helped.score(crops[30:], y[30:]) > 0.9
+    assert not np.allclose(plain.transform(X[:1]), helped.transform(X[:1]))
+    flat = fast(image_shape=(40, 40)).fit(X[:15].reshape(15, -1), y[:15])
+    assert flat.score(X[15:].reshape(30, -1), y[15:]) > 0.9
+
+
+def test_photographs_are_never_copied_whole(rng):
+    tiles, y = textures(6, (30, 40, 3))
+    X = [tile.repeat(100, axis=0).repeat(100, axis=1) for tile in tiles]
+    tracemalloc.start()
+    accuracy = fast().fit(X, y).score(X, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert accuracy == 1
+    assert peak < 3 * X[0].nbytes
+
+
+def test_blank_images_give_no_confidence():
+    model = fast().fit(np.zeros((8, 10, 10)), np.arange(8) % 2)
+    assert_allclose(model.predict_proba(np.zeros((1, 10, 10))), 0.5, atol=0.2)
+
+
+def test_bad_input_is_named():
+    X, y = textures(9, (10, 10))
+    with pytest.raises(NotFittedError):
+        fast().predict(X)
+    for model, arguments, message in [
+        (sf.AutoClassifier("quick"), (X, y), "effort"),
+        (fast(), (X, y, [0, 1]), "groups has shape"),
+        (fast(), (X, y, np.array([None, *"abcdefgh"])), "mixed types"),
+        (fast(), (X, 0 * y), "only one class"),
+        (fast(), (X * np.nan, y), "NaN"),
+        (fast(), (X.reshape(9, -1), y), "image_shape"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            model.fit(*arguments)
+
+
+def test_the_jury_equals_refitting_without_each_group(rng):
+    labels, groups = np.arange(24) % 3, np.r_[np.arange(12), np.arange(12) // 4 + 12]
+    gram = unit_gram(rng.standard_normal((24, 30)) + 2 * np.eye(30)[labels])
+    targets, predicted = np.eye(3)[labels], np.zeros((24, 3))
+    for group in range(15):
+        held, kernel = groups == group, gram + 1.0
+        duals = np.linalg.solve((kernel + _RIDGE * np.eye(24))[~held][:, ~held], targets[~held])
+        predicted[held] = kernel[held][:, ~held] @ duals
+    wanted, got = targets - 1 / 3, predicted - 1 / 3
+    expected = np.square(wanted - got * np.vdot(wanted, got) / np.vdot(got, got)).sum(axis=1)
+    judgement = Jury(labels, groups).judge(gram)
+    assert_allclose(judgement.losses, expected, atol=1e-4)
+    assert_array_equal(judgement.correct, predicted.argmax(axis=1) == labels)
+
+
+def test_calibration_recovers_the_odds(rng):
+    scores, sizes = rng.standard_normal((20_000, 3)), np.array([10, 100, 1000])
+    truth = special.softmax(2 * scores + 0.5 * np.log(sizes), axis=1)
+    labels = (truth.cumsum(axis=1) < rng.random((20_000, 1))).sum(axis=1)
+    gain, offsets = calibrate(scores, labels, sizes)
+    assert_allclose(special.softmax(gain * scores + offsets, axis=1), truth, atol=0.03)
+
+
+def test_folds_keep_groups_whole_and_lone_groups_in_training(rng):
+    labels, groups = np.r_[np.arange(60) % 2, 2, 2], np.r_[np.arange(60) % 20, 20, 20]
+    folds = assign_folds(labels, groups, 5, rng)
+    assert_array_equal(folds[:60], folds[groups[:60]])
+    assert_array_equal(folds[60:], -1)
+    assert_array_equal(np.bincount(2 * folds[:60] + labels[:60]), 6)
+
+
+def test_the_search_samples_rare_classes_and_distinct_groups(rng):
+    labels = np.r_[np.zeros(1000, int), np.ones(5, int)]
+    groups = np.r_[np.zeros(990, int), np.arange(1, 16)]
+    rows = _sample(labels, groups, 20, rng)
+    assert len(rows) == 20
+    assert len(np.unique(groups[rows])) == 16
+
+
+def test_image_shape_vouches_for_many_channels(rng):
+    X = rng.random((8, 3, 3, 30))
+    X[::2] += 1
+    model = sf.AutoClassifier("fast", image_shape=(3, 3, 30)).fit(X, np.arange(8) % 2)
+    assert model.predict(X).shape == (8,)
+
+
+def test_the_report_names_what_the_estimate_cannot_see():
+    digits = load_digits()
+    rows = np.r_[np.flatnonzero(digits.target == 3)[:50], 8]
+    model = sf.AutoClassifier("fast").fit(digits.images[rows], digits.target[rows])
+    assert model.unvalidated_classes_.tolist() == [8]
+    assert "leaves out 1 class(es): 8." in model.report()
+
+
+def test_the_estimate_from_two_images_a_class_is_that_of_one():
+    digits, rng = load_digits(), np.random.default_rng(0)
+    X, y = digits.images[:1000], digits.target[:1000]
+    rows = np.concatenate([rng.choice(np.flatnonzero(y == c), 2, False) for c in range(10)])
+    model = sf.AutoClassifier().fit(X[rows], y[rows])
+    assert model.estimated_accuracy_ > 0.4
+    assert "too low" in model.report()
+
+
+def test_nullable_labels():
+    X, y = load_digits().images[:40], 2**53 + np.arange(40) % 10
+    model = sf.AutoClassifier("fast").fit(X, pd.Series(y, dtype="Int64"))
+    assert_array_equal(model.classes_, y[:10], strict=True)
+    with pytest.raises(ValueError, match="missing"):
+        model.fit(X, pd.Series(["a", "b", None, "a"] * 10, dtype="string"))

@@ -1,0 +1,39 @@
+"""The benchmark sweep leaves out no public name."""
+
+import importlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import shallowfast as sf
+from shallowfast.cli import app
+
+# Records, errors, constants and pictures: nothing whose speed is promised.
+UNTIMED = {"ImageFileError", "ImageSet", "ModelFileError", "Moments", "PRESETS"}
+UNTIMED |= {"instruction_set", "ops", "plot", "preset"}
+
+
+@pytest.fixture
+def sweep(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "bench")
+    return importlib.import_module("sweep")
+
+
+def test_every_public_name_has_a_subject(sweep):
+    api = importlib.import_module("shallowfast._api").__all__
+    commands = [command.callback.__name__ for command in app.registered_commands]
+    assert {*api, *sf.ops.__all__, *commands} - UNTIMED == set(sweep.SUBJECTS)
+
+
+def test_a_seed_fixes_the_images_and_another_changes_them(sweep):
+    first, again, other = (sweep.draws.Draw(seed, "name", 0).images(1e4, 3) for seed in (1, 1, 2))
+    np.testing.assert_array_equal(first, again)
+    assert first.shape != other.shape
+
+
+def test_a_wrong_answer_is_not_timed(sweep):
+    peers = {"peer": lambda: np.zeros(3)}
+    trial = sweep.trials.Trial("", lambda: np.ones(3), lambda: peers, sweep.trials.mostly_equal)
+    with pytest.raises(AssertionError, match="agree"):
+        sweep.trials.measure(trial, 1)
