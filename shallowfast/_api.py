@@ -1,6 +1,7 @@
 """Every public name of the package."""
 
 from shallowfast import ops, plot
+from shallowfast._support.errors import ImageError
 from shallowfast._support.runtime import instruction_set
 from shallowfast.classify._clustered import ClusteredPLSNetClassifier
 from shallowfast.classify._neighbors import NearestNeighborClassifier
@@ -53,6 +54,7 @@ __all__ = [
     "Extraction",
     "FuzzyGraphEmbedding",
     "FuzzySparseGraphEmbedding",
+    "ImageError",
     "ImageFileError",
     "ImagePipeline",
     "ImageSet",

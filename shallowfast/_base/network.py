@@ -5,21 +5,14 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
+from shallowfast._base.estimator import Estimator, require_fitted
 from shallowfast._data.dask_arrays import blockwise, is_dask
 from shallowfast._data.images import Images, check_images
 from shallowfast._linalg.matrices import Matrix, StoredMatrix
-from shallowfast._support.parameters import DefaultsForNewParameters
 from shallowfast._support.runtime import serial_blas, thread_count
-
-
-def require_fitted(estimator: BaseEstimator, attribute: str) -> None:
-    """Like scikit-learn's ``check_is_fitted``, which takes a tenth of a small prediction."""
-    if attribute not in vars(estimator):
-        raise NotFittedError(f"This {type(estimator).__name__} is not fitted yet. Call fit first.")
 
 
 def forget_fit(estimator: BaseEstimator) -> None:
@@ -47,7 +40,7 @@ def read_images(estimator: Any, X: Any, reset: bool) -> Images:
     return images
 
 
-class ImageNetwork(DefaultsForNewParameters, TransformerMixin, BaseEstimator, ABC):
+class ImageNetwork(TransformerMixin, Estimator, ABC):
     """A transformer of images. Subclasses write `_fit` and `_transform`."""
 
     image_shape: tuple[int, ...] | None

@@ -16,7 +16,7 @@ from shallowfast._data.images import Images, check_images
 from shallowfast._linalg.matrices import Matrix, StoredMatrix
 from shallowfast._linalg.rows import is_as_at_fit, row_run, validated
 from shallowfast._support.progress import progress
-from shallowfast._support.runtime import thread_count, with_jobs
+from shallowfast._support.runtime import thread_count, using_jobs, with_jobs
 
 # Enough images a batch that reading the weights costs little beside them, and few enough that the
 # allocator hands the same memory out again.
@@ -131,10 +131,15 @@ def fit_network(network: Any, X: Any, y: Any, X_unlabeled: Any, owner: Any) -> A
 def fit_clone(estimator: Any, owner: Any, X: Any, y: Any, **extra: Any) -> Any:
     """Return a clone, fitted under the ``n_jobs`` and ``verbose`` that its owner sets."""
     estimator = clone(estimator)
-    own = estimator.get_params(deep=False)
-    shared = [name for name in ("n_jobs", "verbose") if name in own and getattr(owner, name)]
-    estimator.set_params(**{name: getattr(owner, name) for name in shared}).fit(X, y, **extra)
-    return estimator.set_params(**{name: own[name] for name in shared})
+    own = vars(estimator)
+    is_made_verbose = owner.verbose and own.get("verbose") is False
+    if is_made_verbose:
+        own["verbose"] = True
+    with using_jobs(owner.n_jobs):
+        estimator.fit(X, y, **extra)
+    if is_made_verbose:
+        own["verbose"] = False
+    return estimator
 
 
 def _as_taken_by(transformer: Any, X: Any) -> Any:

@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from shallowfast._base.estimator import Estimator
 from shallowfast._data.dask_arrays import fetch
 from shallowfast._data.labels import check_labels
 from shallowfast._linalg.rows import Rows, as_rows, validated, working_dtype
 
 
-class VectorEstimator(BaseEstimator):
+class VectorEstimator(Estimator):
     """Validates input into rows of float32, or of float64 where float32 would lose digits."""
 
     def _training_rows(self, X: Any) -> Rows:
@@ -32,6 +32,9 @@ class VectorEstimator(BaseEstimator):
     def _rows(self, X: Any, reset: bool) -> Rows:
         array = validated(self, flattened(X), reset)
         return as_rows("X", array, working_dtype(array))
+
+    def _needs_one_size(self) -> bool:
+        return True
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -110,12 +110,12 @@ def fetch(X: Any, rows: np.ndarray | None = None) -> Any:
 def blockwise(method: Method) -> Method:
     """Make an estimator's method, which treats each row of X by itself, lazy on a Dask array.
 
-    An estimator that sets ``_treats_rows_jointly`` gets the array itself, and must `fetch` it.
+    An estimator that codes jointly gets the array itself, and must `fetch` it.
     """
 
     @functools.wraps(method)
     def dispatch(self: Any, X: Any) -> Any:
-        if not is_dask(X) or getattr(self, "_treats_rows_jointly", False):
+        if not is_dask(X) or self._codes_jointly():
             return method(self, X)
         return _lazily(self, dispatch, in_row_blocks(X))
 

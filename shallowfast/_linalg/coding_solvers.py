@@ -1,5 +1,6 @@
 """Solvers for a CodingProblem, on one thread. Each improves codes in place and returns outcomes."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -8,9 +9,9 @@ import scipy.sparse as sp
 
 from shallowfast import _core
 from shallowfast._linalg import _active_set
+from shallowfast._linalg._active_set import OUT_OF_ROUNDS, SOLVED, TOO_DENSE
 from shallowfast._linalg.coding_problem import CodingProblem
 from shallowfast._support.tasks import checkpoint
-from shallowfast.ops._active_set import OUT_OF_ROUNDS, SOLVED, TOO_DENSE
 
 _RELAXATION = 1.5
 _STEPS_BETWEEN_GAPS = 10
@@ -159,3 +160,14 @@ def _largest_eigenvalue(problem: CodingProblem) -> float:
             return 0.0
         vector /= norm
     return 1.1 * norm
+
+
+def warn_if_unsolved(unsolved: int, total: int) -> None:
+    if unsolved:
+        warn_of_no_convergence(f"The lasso did not converge for {unsolved} of {total} signals.")
+
+
+def warn_of_no_convergence(message: str) -> None:
+    from sklearn.exceptions import ConvergenceWarning  # scikit-learn is slow to import
+
+    warnings.warn(f"{message} Raise max_iter or tol.", ConvergenceWarning, stacklevel=3)

@@ -31,10 +31,3 @@ def parameters(like: type | None = None, /, **defaults: Any) -> Callable[[T], T]
         return cls
 
     return decorate
-
-
-class DefaultsForNewParameters:
-    """As in a model file, a parameter that is newer than a pickle takes its default."""
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(vars(type(self)()) | state)  # type: ignore[misc]

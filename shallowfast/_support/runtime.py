@@ -1,6 +1,7 @@
 """What this process may use: the instruction set, threads and memory."""
 
 import contextlib
+import contextvars
 import functools
 import math
 import os
@@ -63,13 +64,28 @@ def _default_threads() -> int:
     return _ThreadLimit.limit or _allowed_threads()
 
 
+_owner_threads = contextvars.ContextVar("owner_threads", default=0)
+
+
 def thread_count(n_jobs: int | None) -> int:
     """Turn ``n_jobs`` into a number of threads. None and -1 are all, -2 is all but one."""
+    if owned := _owner_threads.get():
+        return owned
     if n_jobs is None:
         return _default_threads()
     if not isinstance(n_jobs, int | Integral) or n_jobs == 0:
         raise ValueError(f"n_jobs must be None or a non-zero integer, not {n_jobs!r}.")
     return min(int(n_jobs), 1024) if n_jobs > 0 else max(1, _default_threads() + 1 + int(n_jobs))
+
+
+@contextlib.contextmanager
+def using_jobs(n_jobs: int | None) -> Iterator[None]:
+    """Make every estimator called in the block follow its owner's ``n_jobs``, unless it is None."""
+    token = _owner_threads.set(_owner_threads.get() if n_jobs is None else thread_count(n_jobs))
+    try:
+        yield
+    finally:
+        _owner_threads.reset(token)
 
 
 def with_jobs(estimator: T, n_jobs: int | None) -> T:

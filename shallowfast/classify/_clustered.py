@@ -11,11 +11,12 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags
 
 from shallowfast._base.decision import ScoringClassifier
-from shallowfast._base.network import forget_fit, read_images, require_fitted
+from shallowfast._base.estimator import Estimator, require_fitted
+from shallowfast._base.network import forget_fit, read_images
 from shallowfast._data.images import Images
 from shallowfast._data.labels import check_labels
 from shallowfast._support.checks import check_choice, check_integer, is_sequence
-from shallowfast._support.parameters import DefaultsForNewParameters, parameters
+from shallowfast._support.parameters import parameters
 from shallowfast._support.progress import progress
 from shallowfast._support.runtime import serial_blas, with_jobs
 from shallowfast.classify.svm import ShallowClassifier
@@ -26,7 +27,7 @@ _MOST_MEMBERS = 1000
 VOTINGS = ("scores", "majority")
 
 
-class _Member(ShallowClassifier):
+class ClusteredMember(ShallowClassifier):
     # A hard margin makes each member a little worse, and their errors far less alike.
     _least_auto_cost = 8.0
 
@@ -40,7 +41,7 @@ class _Member(ShallowClassifier):
     C="auto",
     flip=False,
 )
-class ClusteredPLSNetClassifier(DefaultsForNewParameters, ScoringClassifier, BaseEstimator):
+class ClusteredPLSNetClassifier(ScoringClassifier, Estimator):
     """PLSNets that each learn from one set of clustered patches (Hasegawa and Hotta 2017).
 
     Parameters
@@ -82,7 +83,7 @@ class ClusteredPLSNetClassifier(DefaultsForNewParameters, ScoringClassifier, Bas
         """Train the members, one after another."""
         forget_fit(self)
         check_choice("voting", self.voting, VOTINGS)
-        svm = _Member(C=self.C, random_state=self.random_state, n_jobs=self.n_jobs)
+        svm = ClusteredMember(C=self.C, random_state=self.random_state, n_jobs=self.n_jobs)
         svm._check_parameters()
         templates = self._templates()
         images = read_images(templates[0], templates[0]._as_samples(X), reset=True)
@@ -143,6 +144,9 @@ class ClusteredPLSNetClassifier(DefaultsForNewParameters, ScoringClassifier, Bas
             )
         mean = total / len(self.members_)
         return mean if self.voting == "scores" else votes + np.arctan(mean) / np.pi
+
+    def _parts(self) -> list[BaseEstimator]:
+        return getattr(self, "members_", None) or self._templates()
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

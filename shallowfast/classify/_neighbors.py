@@ -8,7 +8,8 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 
 from shallowfast._base.decision import ScoringClassifier, scores_from_distances
-from shallowfast._base.network import forget_fit, require_fitted
+from shallowfast._base.estimator import Estimator, require_fitted
+from shallowfast._base.network import forget_fit
 from shallowfast._base.sources import (
     apply_in_batches,
     check_samples,
@@ -29,7 +30,7 @@ from shallowfast._linalg.matrices import Matrix, StoredMatrix
 from shallowfast._support.checks import check_choice
 
 
-class NearestNeighborClassifier(ScoringClassifier, BaseEstimator):
+class NearestNeighborClassifier(ScoringClassifier, Estimator):
     """The nearest neighbour by cosine or chi-square distance, on dense or sparse features.
 
     Parameters
@@ -95,6 +96,9 @@ class NearestNeighborClassifier(ScoringClassifier, BaseEstimator):
 
     def _scores(self, X: Any) -> np.ndarray:
         return scores_from_distances(self.class_distances(X))
+
+    def _parts(self) -> list[BaseEstimator]:
+        return [] if self.net is None else [getattr(self, "net_", self.net)]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

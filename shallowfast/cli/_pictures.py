@@ -39,8 +39,8 @@ def _pictures(
     model: "ImagePipeline", data: "Catalog | None"
 ) -> Iterator[tuple[str, Callable[[], Any]]]:
     from shallowfast import plot
+    from shallowfast._base.composition import feature_makers, side_by_side
     from shallowfast.io import read_sample
-    from shallowfast.pipeline import feature_makers, side_by_side
 
     estimator = model.estimator_
     yield "filters", lambda: plot.filters(estimator)

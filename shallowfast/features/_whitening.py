@@ -7,7 +7,8 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags, check_random_state
 
-from shallowfast._base.network import forget_fit, require_fitted
+from shallowfast._base.estimator import Estimator, require_fitted
+from shallowfast._base.network import forget_fit
 from shallowfast._base.sources import (
     apply_in_batches,
     check_samples,
@@ -34,7 +35,7 @@ from shallowfast.models import GramModel, WeightModel
 _MOST_BYTES = 1.5e9
 
 
-class WhitenedPCA(TransformerMixin, BaseEstimator):
+class WhitenedPCA(TransformerMixin, Estimator):
     """Project features on their principal components, each scaled to unit variance.
 
     The result is that of scikit-learn's ``PCA(whiten=True)`` on at most ``max_samples`` samples,
@@ -167,6 +168,9 @@ class WhitenedPCA(TransformerMixin, BaseEstimator):
             source,
             self.verbose,
         )
+
+    def _parts(self) -> list[BaseEstimator]:
+        return [] if self.net is None else [getattr(self, "net_", self.net)]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

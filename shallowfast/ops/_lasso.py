@@ -1,6 +1,5 @@
 """The batched lasso and elastic net."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,7 @@ import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
 from shallowfast._linalg.coding_problem import CodingProblem, gram_if_it_pays, graph_links
-from shallowfast._linalg.coding_solvers import solve
+from shallowfast._linalg.coding_solvers import solve, warn_if_unsolved
 from shallowfast._linalg.rows import (
     as_rows,
     checked_energies,
@@ -106,17 +105,6 @@ def lasso(
     unsolved = map_tasks(code, row_slices(n) if links is None else [slice(n)], threads)
     warn_if_unsolved(sum(unsolved), n)
     return codes[0] if single else codes
-
-
-def warn_if_unsolved(unsolved: int, total: int) -> None:
-    if unsolved:
-        warn_of_no_convergence(f"The lasso did not converge for {unsolved} of {total} signals.")
-
-
-def warn_of_no_convergence(message: str) -> None:
-    from sklearn.exceptions import ConvergenceWarning  # scikit-learn is slow to import
-
-    warnings.warn(f"{message} Raise max_iter or tol.", ConvergenceWarning, stacklevel=3)
 
 
 def _check_weights(weights: Any, n: int, m: int, dtype: type[np.floating]) -> np.ndarray:

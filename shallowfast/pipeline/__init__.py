@@ -1,6 +1,5 @@
 """Files through a model, on one machine or on Dask."""
 
-from shallowfast.pipeline._anatomy import feature_makers, image_readers, side_by_side
 from shallowfast.pipeline._evaluation import Evaluation, evaluate_files
 from shallowfast.pipeline._extraction import Extraction
 from shallowfast.pipeline._pipeline import ImagePipeline
@@ -14,8 +13,5 @@ __all__ = [
     "ImagePipeline",
     "estimate_accuracy",
     "evaluate_files",
-    "feature_makers",
-    "image_readers",
     "predict_batches",
-    "side_by_side",
 ]

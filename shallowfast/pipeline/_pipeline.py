@@ -12,7 +12,9 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
-from shallowfast._base.network import forget_fit, require_fitted
+from shallowfast._base import composition
+from shallowfast._base.estimator import require_fitted
+from shallowfast._base.network import forget_fit
 from shallowfast._base.sources import fit_clone
 from shallowfast._data.labels import check_labels
 from shallowfast._support.progress import progress
@@ -35,7 +37,6 @@ from shallowfast.io import (
     settle_pixels,
     spans,
 )
-from shallowfast.pipeline import _anatomy as anatomy
 from shallowfast.pipeline._streaming import Job, Outcome, batch_size, stack_rows, stream
 
 
@@ -128,7 +129,7 @@ class ImagePipeline(MetaEstimatorMixin, BaseEstimator):
             require_fitted(estimator, "estimator_")
             return estimator
         check_is_fitted(estimator)
-        reader = next(anatomy.image_readers(estimator))
+        reader = next(composition.image_readers(estimator))
         size, channels = (getattr(reader, x, None) for x in ("image_size_", "n_channels_"))
         color = next((name for name, count in CHANNELS.items() if count == channels), None)
         preparation = Preparation(size and tuple(size), size is not None, color)
@@ -190,7 +191,7 @@ class ImagePipeline(MetaEstimatorMixin, BaseEstimator):
 
     def _settle_size(self, limit: Preparation, images: Pixels, n_shrunk: int) -> Preparation:
         sizes = count_sizes(images)
-        if anatomy.needs_one_size(self.estimator) or (len(sizes) == 1 and not n_shrunk):
+        if composition.needs_one_size(self.estimator) or (len(sizes) == 1 and not n_shrunk):
             by_area = sorted(sizes.elements(), key=lambda size: (size[0] * size[1], size))
             return replace(limit, size=by_area[len(by_area) // 2], crop=True)
         return limit if n_shrunk else replace(limit, size=max(map(max, sizes)))
@@ -206,7 +207,7 @@ class ImagePipeline(MetaEstimatorMixin, BaseEstimator):
                 self.estimator, self, for_estimator(data.images), data.labels, **extra
             )
         preparation = data.preparation
-        if isinstance(preparation.size, int) and anatomy.is_tied_to_its_size(estimator):
+        if isinstance(preparation.size, int) and composition.is_tied_to_its_size(estimator):
             preparation = replace(preparation, size=data.images[0].shape[:2], crop=True)
         return self._keep(estimator, preparation)
 
@@ -229,21 +230,21 @@ class ImagePipeline(MetaEstimatorMixin, BaseEstimator):
         """Return the job that calls a method: of the networks, for features and codes."""
         preparation, estimators = self._preparation, [self.estimator_]
         if method == "transform":
-            estimators = anatomy.feature_makers(self.estimator_)
+            estimators = composition.feature_makers(self.estimator_)
         elif method == "encode":
-            estimators = anatomy.hash_networks(self.estimator_)
+            estimators = composition.hash_networks(self.estimator_)
         if not estimators:
             lack = (
                 "network, so no features" if method == "transform" else "hash network, so no codes"
             )
             raise ValueError(f"This {type(self.estimator_).__name__} has no {lack}.")
-        return Job(preparation, partial(anatomy.side_by_side, estimators, method), self.n_jobs)
+        return Job(preparation, partial(composition.side_by_side, estimators, method), self.n_jobs)
 
     def _stream(
         self, method: str, catalog: Catalog, scheduler: Any = None
     ) -> Generator[tuple[range, Outcome], None, None]:
         job, whole = self._job(method), range(len(catalog))
-        if method != "transform" and anatomy.codes_jointly(self.estimator_):
+        if method != "transform" and composition.codes_jointly(self.estimator_):
             if scheduler is not None:
                 raise ValueError(
                     "A low-rank classifier codes its whole input jointly, so the work cannot be "

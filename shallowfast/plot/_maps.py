@@ -11,7 +11,7 @@ from shallowfast._data.images import check_images
 from shallowfast._support.checks import check_integer, check_number
 from shallowfast.features.hashing import HashNetwork
 from shallowfast.features.pooled import PooledNetwork
-from shallowfast.ops._saliency import saliency as saliency_of
+from shallowfast.ops import saliency as saliency_of
 from shallowfast.plot._attribution import class_index, evidence_map
 from shallowfast.plot._canvas import centred_colours, label_text, new_figure, show, show_image
 from shallowfast.plot._parts import as_seen, networks_in

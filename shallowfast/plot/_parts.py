@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from shallowfast._base.composition import image_readers
 from shallowfast._base.network import ImageNetwork
 from shallowfast.io import Catalog, converted, for_estimator, read_all
-from shallowfast.pipeline import ImagePipeline, image_readers
+from shallowfast.pipeline import ImagePipeline
 
 
 def networks_in(model: Any) -> list[ImageNetwork]:

@@ -15,7 +15,7 @@ from shallowfast._linalg.distances import METRICS
 from shallowfast._linalg.histograms import Blocks
 from shallowfast._linalg.matrices import CodeMatrix, StoredMatrix, panel_shape
 from shallowfast._support.checks import check_choice, check_integer, check_number
-from shallowfast.classify._clustered import VOTINGS, _Member
+from shallowfast.classify import VOTINGS, ClusteredMember
 from shallowfast.classify.svm import ShallowClassifier
 from shallowfast.features import WhitenedPCA
 from shallowfast.features.embedding import GraphEmbedding
@@ -92,7 +92,7 @@ def check_clustered_classifier(model: Any) -> None:
     check_choice("voting", model.voting, VOTINGS)
     expect_list("members_", model.members_)
     for member in model.members_:
-        expect_type("A member", member, _Member)
+        expect_type("A member", member, ClusteredMember)
         expect(
             np.array_equal(vars(member).get("classes_", ()), model.classes_),
             "a member has other classes",

@@ -16,8 +16,11 @@ from sklearn.svm import LinearSVC
 
 from shallowfast._linalg.histograms import Blocks
 from shallowfast._linalg.matrices import CodeMatrix, StoredMatrix
-from shallowfast.classify import NearestNeighborClassifier
-from shallowfast.classify._clustered import ClusteredPLSNetClassifier, _Member
+from shallowfast.classify import (
+    ClusteredMember,
+    ClusteredPLSNetClassifier,
+    NearestNeighborClassifier,
+)
 from shallowfast.classify.auto import AutoClassifier
 from shallowfast.classify.sparse import CRC, SRC, LowRankSRC, WeightedLowRankSRC
 from shallowfast.classify.svm import ShallowClassifier
@@ -166,7 +169,7 @@ KINDS: dict[str, Kind] = {
         ),
     ),
     # Parts of fitted estimators.
-    "ClusteredMember": Kind(_Member, _SVM),
+    "ClusteredMember": Kind(ClusteredMember, _SVM),
     "Blocks": Kind(Blocks, make=_networks.make_blocks),
     "Flow": Kind(Flow),
     "WeightModel": Kind(WeightModel),

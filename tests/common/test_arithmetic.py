@@ -1,7 +1,5 @@
 """The two faster ways to convolve: Winograd's strips, and bytes."""
 
-import pickle
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -107,11 +105,3 @@ def test_byte_tables_give_nearly_the_same_scores(isa, classes, bits):
     assert model.models_[0]._folded[1].dtype == np.int8
     assert_allclose(scores, exact, atol=0.05)
     assert_allclose(model.decision_function(X[:1]), scores[:1])
-
-
-def test_a_pickle_without_the_parameter_takes_its_default():
-    X = oracles.textures(4, (12, 12))[0]
-    net = sf.PCANet((2, 3)).fit(X)
-    codes = net.encode(X)
-    del net.precision
-    assert_array_equal(pickle.loads(pickle.dumps(net)).encode(X), codes)

@@ -9,7 +9,8 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 
 from shallowfast._base.decision import ScoringClassifier, best_classes
-from shallowfast._base.network import forget_fit, read_images, require_fitted
+from shallowfast._base.estimator import Estimator, require_fitted
+from shallowfast._base.network import forget_fit, read_images
 from shallowfast._data.dask_arrays import blockwise
 from shallowfast._data.folds import NEVER_HELD, assign_folds
 from shallowfast._data.groups import find_groups
@@ -29,7 +30,7 @@ _LEAST_HELD, _MOST_HELD = 1000, 4000
 _TOL = 0.03
 
 
-class AutoClassifier(ScoringClassifier, TransformerMixin, BaseEstimator):
+class AutoClassifier(ScoringClassifier, TransformerMixin, Estimator):
     """An image classifier that chooses its own networks and settings, by validation.
 
     Parameters
@@ -176,6 +177,9 @@ class AutoClassifier(ScoringClassifier, TransformerMixin, BaseEstimator):
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "best_estimator_")
+
+    def _parts(self) -> list[BaseEstimator]:
+        return [self.best_estimator_] if hasattr(self, "best_estimator_") else []
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

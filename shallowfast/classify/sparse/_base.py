@@ -16,6 +16,7 @@ from shallowfast._linalg.coding_problem import (
     gram_among,
     gram_if_it_pays,
 )
+from shallowfast._linalg.coding_solvers import warn_if_unsolved
 from shallowfast._linalg.rows import (
     Rows,
     checked_energies,
@@ -28,7 +29,6 @@ from shallowfast._linalg.rows import (
 from shallowfast._support.progress import progress
 from shallowfast._support.runtime import serial_blas, thread_count
 from shallowfast._support.tasks import map_tasks
-from shallowfast.ops._lasso import warn_if_unsolved
 
 # Dense atoms are quick to multiply again, so a larger Gram matrix is not worth keeping.
 _KEPT_GRAM_BYTES = 2**28

@@ -53,7 +53,9 @@ class LowRankSRC(SRC):
     lam: float
     n_neighbors: int
     group_size: int
-    _treats_rows_jointly = True
+
+    def _codes_jointly(self) -> bool:
+        return True
 
     def _check_parameters(self) -> None:
         super()._check_parameters()

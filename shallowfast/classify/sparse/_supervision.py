@@ -8,8 +8,8 @@ from scipy.sparse.linalg import splu
 
 from shallowfast._linalg.coding_problem import CodingProblem
 from shallowfast._linalg.coding_solvers import solve
+from shallowfast._linalg.low_rank import low_rank_factors
 from shallowfast._linalg.rows import Rows, inner_products, reciprocal
-from shallowfast.ops._low_rank import low_rank_factors
 
 _LOW_RANK_TOL = 1e-2  # only the order and rough size of Z's largest entries matter
 _WALK_SURVIVAL = 0.99  # ends the walks among samples that use no atom

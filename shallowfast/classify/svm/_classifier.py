@@ -9,7 +9,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 
 from shallowfast._base.decision import ScoringClassifier
-from shallowfast._base.network import forget_fit, require_fitted
+from shallowfast._base.estimator import Estimator, require_fitted
+from shallowfast._base.network import forget_fit
 from shallowfast._base.sources import (
     apply_in_batches,
     check_samples,
@@ -37,7 +38,7 @@ _VALIDATION_TOL = 0.02
 _CV_FOLDS, _CV_MULTIPLES = 3, (1 / 30, 1 / 10, 1 / 3, 1, 3, 10)
 
 
-class ShallowClassifier(ScoringClassifier, BaseEstimator):
+class ShallowClassifier(ScoringClassifier, Estimator):
     """A linear SVM on a network's features, which are never stored whole.
 
     It solves the problem of scikit-learn's ``LinearSVC`` (squared hinge, one against the rest, a
@@ -246,6 +247,9 @@ class ShallowClassifier(ScoringClassifier, BaseEstimator):
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "models_")
+
+    def _parts(self) -> list[BaseEstimator]:
+        return [] if self.net is None else getattr(self, "nets_", None) or self._check_parameters()
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

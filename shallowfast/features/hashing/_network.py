@@ -182,6 +182,9 @@ class HashNetwork(ImageNetwork):
             blocks.require_fit(*size)
         return blocks
 
+    def _needs_one_size(self) -> bool:
+        return self.block_size is not None and not self.pyramid
+
     def _takes_any_size(self) -> bool:
         return self.grid is not None or bool(self.blocks_.pyramid)
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from shallowfast._data.images import Images
-from shallowfast.ops._saliency import saliency_maps
+from shallowfast.ops import saliency
 
 _FIXATED, _IGNORED = 0.05, 0.30  # the shares of an image at either end of its saliency
 _FIXATED_SAMPLES = 0.8
@@ -55,7 +55,8 @@ def sample_by_saliency(
         for _, pixels in images.batches(_BATCH_AREA, rows):
             windows = sliding_window_view(pixels, size, axis=(1, 2)).transpose(0, 1, 2, 4, 5, 3)
             n, height, width = windows.shape[:3]
-            centres = saliency_maps(pixels, 64, threads)[:, h // 2 :, w // 2 :][:, :height, :width]
+            maps = saliency(pixels, n_jobs=threads)
+            centres = maps[:, h // 2 :, w // 2 :][:, :height, :width]
             y, x = np.divmod(_choose(centres.reshape(n, -1), points, scattered, rng), width)
             chosen = (np.arange(n)[:, None], y, x)
             drawn = windows[*chosen, h // 2, w // 2] if scattered else windows[chosen]
