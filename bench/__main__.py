@@ -1,18 +1,21 @@
 """Run the benchmarks: python bench [SUITE or SUITE.CASE ...] --data FOLDER --json FILE
 
-A suite is a file `suite_NAME.py` here. Its cases are the functions in its `CASES`.
+A suite is a module `suites/NAME.py`. Its cases are the functions in its `CASES`.
 """
 
 import argparse
 import importlib
 import json
 import os
+import pkgutil
 import platform
 from pathlib import Path
 
+HERE = Path(__file__).parent
+
 
 def main() -> None:
-    suites = sorted(path.stem[6:] for path in Path(__file__).parent.glob("suite_*.py"))
+    suites = [x.name for x in pkgutil.iter_modules([HERE / "suites"]) if x.name[0] != "_"]
     parser = argparse.ArgumentParser(prog="python bench", description=__doc__)
     parser.add_argument("names", nargs="*", default=suites, help=f"any of: {', '.join(suites)}")
     parser.add_argument("--data", type=Path, help="a folder of NAME.npz files")
@@ -38,7 +41,7 @@ def main() -> None:
         suite, _, wanted = name.partition(".")
         if suite not in suites:
             parser.error(f"no suite {suite!r}; there are {', '.join(suites)}")
-        cases = {case.__name__: case for case in importlib.import_module(f"suite_{suite}").CASES}
+        cases = {case.__name__: case for case in importlib.import_module(f"suites.{suite}").CASES}
         if wanted and wanted not in cases:
             parser.error(f"{suite} has no case {wanted!r}; it has {', '.join(cases)}")
         for case in [wanted] if wanted else cases:

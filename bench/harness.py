@@ -18,12 +18,15 @@ import numpy as np
 from shallowfast import _core
 
 Peers = dict[str, Callable[[], Any]]
-# Imports peers at the moment of use, since their libraries are optional.
-peer_module = importlib.import_module
 
 
 class MissingDataError(Exception):
     """A case needs a data set that the folder does not have."""
+
+
+def peer_module(name: str) -> Any:
+    """Import a module of peers at the moment of use, since its libraries are optional."""
+    return importlib.import_module(f"peers.{name}")
 
 
 def timed(function: Callable[[], Any]) -> tuple[float, Any]:

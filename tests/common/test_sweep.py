@@ -17,7 +17,7 @@ UNTIMED |= {"instruction_set", "ops", "plot", "preset"}
 @pytest.fixture
 def sweep(monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "bench")
-    return importlib.import_module("sweep")
+    return importlib.import_module("suites.sweep")
 
 
 def test_every_public_name_has_a_subject(sweep):

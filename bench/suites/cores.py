@@ -13,9 +13,9 @@ from scipy import sparse
 
 import shallowfast as sf
 from harness import Bench, in_fresh_process, timed
-from settings import LARGE
 from shallowfast import _core
 from shallowfast._support import tasks as _tasks
+from suites._settings import LARGE
 
 MODELS: dict[str, Callable[[int], Any]] = {
     "large PCANet": lambda jobs: sf.ShallowClassifier(sf.PCANet(**LARGE, n_jobs=jobs), n_jobs=jobs),

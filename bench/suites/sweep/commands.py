@@ -19,15 +19,15 @@ from sklearn.datasets import load_digits
 from sklearn.metrics import classification_report
 from sklearn.model_selection import train_test_split
 
-import numpy_peer
 import shallowfast as sf
 from harness import Peers, peer_module
+from peers import numpy_peer
 from shallowfast._base.decision import best_classes
 from shallowfast.cli import app
-from sweep.classifiers import linear_svc, torch_scorers
-from sweep.draws import Draw
-from sweep.networks import hash_problem
-from sweep.trials import Trial, mostly_equal, subject
+from suites.sweep.classifiers import linear_svc, torch_scorers
+from suites.sweep.draws import Draw
+from suites.sweep.networks import hash_problem
+from suites.sweep.trials import Trial, mostly_equal, subject
 
 
 def command(*arguments: Any) -> str:

@@ -10,13 +10,13 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.metrics import pairwise_distances_argmin_min
 
-import numpy_peer
 import shallowfast as sf
 from harness import Peers, agree, peer_module
+from peers import numpy_peer
 from shallowfast import _core
-from sweep.draws import Draw
-from sweep.kernels import block_options, filter_size, same_counts
-from sweep.trials import Trial, same_span, subject
+from suites.sweep.draws import Draw
+from suites.sweep.kernels import block_options, filter_size, same_counts
+from suites.sweep.trials import Trial, same_span, subject
 
 HASH_NETWORKS = ("PCANet", "LDANet", "DFSNet", "OSNet", "DCCNet", "CCANet", "CFRELM", "PLSNet")
 

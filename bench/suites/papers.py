@@ -7,7 +7,7 @@ import numpy as np
 
 import shallowfast as sf
 from harness import Bench, halve, per_class_split
-from suite_pcanet import record_run
+from suites.pcanet import record_run
 
 NETWORKS = [
     sf.DFSNet,

@@ -13,12 +13,11 @@ from sklearn.metrics.pairwise import additive_chi2_kernel
 from sklearn.model_selection import StratifiedKFold
 from sklearn.preprocessing import normalize
 
-import embedding_peer
 import shallowfast as sf
-import sparse_peers
 from harness import Peers, agree
-from sweep.draws import Draw
-from sweep.trials import Trial, mostly_equal, same_span, subject
+from peers import embedding_peer, sparse_peers
+from suites.sweep.draws import Draw
+from suites.sweep.trials import Trial, mostly_equal, same_span, subject
 
 EMBEDDINGS = ("MMC", "LPP", "NPE", "SDE", "USSL", "FuzzyGraphEmbedding")
 

@@ -34,7 +34,7 @@ def _spent(function: Any, *args: Any) -> tuple[Any, float, float]:
 def _few(
     bench: Bench, name: str, k: int, enlarge: int, pcanet: Any, efforts: tuple[str, ...]
 ) -> None:
-    from rivals import ResNetEmbedding
+    from peers.rivals import ResNetEmbedding
 
     X, y = bench.data(name)["X"], bench.data(name)["y"]
     splits = [per_class_split(y, k, seed) for seed in SEEDS]
@@ -96,7 +96,7 @@ def _train_and_test(path: Path, contender: str | float) -> dict[str, Any]:
     if isinstance(contender, str):
         model: Any = sf.AutoClassifier(contender)
     else:
-        from rivals import SmallCNN
+        from peers.rivals import SmallCNN
 
         model = SmallCNN(contender)
     _, seconds, cores = _spent(model.fit, data["X_train"], data["y_train"])

@@ -10,10 +10,10 @@ import numpy as np
 from scipy import sparse
 from sklearn.svm import LinearSVC
 
-import numpy_peer
 import shallowfast as sf
 from harness import Bench, in_fresh_process, median_seconds, timed
-from settings import LARGE, MNIST, SMALL
+from peers import numpy_peer
+from suites._settings import LARGE, MNIST, SMALL
 
 
 def fastest(
@@ -41,7 +41,7 @@ def similar_scores(ours: np.ndarray, theirs: np.ndarray) -> None:
 def inference(bench: Bench) -> None:
     import torch
 
-    import torch_peer
+    from peers import torch_peer
 
     torch.set_num_threads(bench.threads)
     data = bench.data("cifar10")

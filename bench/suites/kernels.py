@@ -6,8 +6,8 @@ import numpy as np
 
 import shallowfast as sf
 from harness import Bench, halve, per_class_split
-from settings import LARGE, MNIST, SMALL
 from shallowfast import _core
+from suites._settings import LARGE, MNIST, SMALL
 
 # Images, their shape, and the network.
 SHAPES = [
@@ -76,7 +76,7 @@ def separable_accuracy(bench: Bench) -> None:
 
 
 def opencv(bench: Bench) -> None:
-    import opencv_peer
+    from peers import opencv_peer
 
     column, row = np.random.default_rng(0).normal(size=(2, 1, 7)).astype(np.float32)
     mix = np.ones((1, 1), np.float32)

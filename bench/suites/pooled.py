@@ -20,7 +20,7 @@ def photographs(bench: Bench, n: int, side: int) -> np.ndarray:
 
 
 def transform(bench: Bench) -> None:
-    import pooled_peers
+    from peers import pooled_peers
 
     # The speed does not depend on how well the filters were learned.
     rough = functools.partial(sf.CDSAE, sampling="random", n_patches=2000, tol=0.1)
@@ -61,7 +61,7 @@ def _maps(shape: tuple[int, ...]) -> np.ndarray:
 
 
 def contrast(bench: Bench) -> None:
-    import pooled_peers
+    from peers import pooled_peers
 
     for shape in [
         (32, 1200, 27, 27),
@@ -90,7 +90,7 @@ def contrast(bench: Bench) -> None:
 def pooling(bench: Bench) -> None:
     import torch
 
-    import pooled_peers
+    from peers import pooled_peers
 
     torch.set_num_threads(bench.threads)
     for shape in [(32, 1200, 27, 27), (4, 1000, 89, 89), (2, 64, 50, 50)]:
@@ -102,7 +102,7 @@ def pooling(bench: Bench) -> None:
 
 
 def saliency(bench: Bench) -> None:
-    import pooled_peers
+    from peers import pooled_peers
 
     for n, side in [(100, 32), (2, 96), (1, 32), (10, 57)]:
         X = photographs(bench, n, side)
@@ -125,7 +125,7 @@ def photograph(bench: Bench) -> None:
 
 
 def autoencoder(bench: Bench) -> None:
-    import pooled_peers
+    from peers import pooled_peers
 
     X = photographs(bench, 5000, 32)
     for samples, size, units in [(10_000, 6, 1200), (4000, 8, 300)]:

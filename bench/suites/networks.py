@@ -8,11 +8,11 @@ import numpy as np
 from sklearn.decomposition import PCA
 from sklearn.metrics.pairwise import additive_chi2_kernel, cosine_distances
 
-import numpy_peer
 import shallowfast as sf
 from harness import Bench, halve, in_fresh_process, median_seconds
-from settings import SMALL
-from suite_papers import NETWORKS
+from peers import numpy_peer
+from suites._settings import SMALL
+from suites.papers import NETWORKS
 
 MEDIUM: dict[str, Any] = {"n_filters": (28, 8), "filter_size": 5, "block_size": 8}
 

@@ -11,9 +11,9 @@ from sklearn.decomposition import sparse_encode
 from sklearn.exceptions import ConvergenceWarning
 
 import shallowfast as sf
-import sparse_peers
 from harness import Bench, in_fresh_process, load_images, median_seconds, per_class_split, timed
-from sparse_peers import same_objective, unit
+from peers import sparse_peers
+from peers.sparse_peers import same_objective, unit
 
 ALPHAS = (0.001, 0.01, 0.1)
 

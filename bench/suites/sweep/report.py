@@ -15,9 +15,8 @@ from threadpoolctl import threadpool_limits
 
 from harness import Bench, in_fresh_process, peak_bytes, timed
 from shallowfast import _core
-from sweep import SUBJECTS
-from sweep.draws import Draw
-from sweep.trials import Trial, measure
+from suites.sweep.draws import Draw
+from suites.sweep.trials import SUBJECTS, Trial, measure
 
 # What holds OpenBLAS, PyTorch, oneDNN, MKL, OpenCV and NumPy to an older instruction set.
 _LIMITS = (

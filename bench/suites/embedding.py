@@ -11,9 +11,9 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Normalizer, StandardScaler
 
-import embedding_peer
 import shallowfast as sf
 from harness import Bench, in_fresh_process, load_images, per_class_split, timed
+from peers import embedding_peer
 
 OURS = [
     sf.MMC,

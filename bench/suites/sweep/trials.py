@@ -10,8 +10,8 @@ import numpy as np
 from scipy import sparse
 
 from harness import Peers, median_seconds, timed
-from numpy_peer import in_threads
-from sweep.draws import Draw
+from peers.numpy_peer import in_threads
+from suites.sweep.draws import Draw
 
 # Shorter calls are repeated until they last this long.
 _LEAST_SECONDS = 0.01

@@ -7,12 +7,11 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-import numpy_peer
-import sparse_peers
 from harness import Peers, agree, peer_module
+from peers import numpy_peer, sparse_peers
 from shallowfast import ops
-from sweep.draws import Draw
-from sweep.trials import Trial, subject
+from suites.sweep.draws import Draw
+from suites.sweep.trials import Trial, subject
 
 
 def filter_size(draw: Draw, least: int = 2) -> int:

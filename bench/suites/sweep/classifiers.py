@@ -16,9 +16,9 @@ from harness import Peers, peer_module
 from shallowfast._base.decision import best_classes
 from shallowfast._base.sources import unfrozen
 from shallowfast._data.images import check_images
-from sweep.draws import Draw
-from sweep.networks import hash_problem, numpy_kernels
-from sweep.trials import Trial, mostly_equal, subject
+from suites.sweep.draws import Draw
+from suites.sweep.networks import hash_problem, numpy_kernels
+from suites.sweep.trials import Trial, mostly_equal, subject
 
 Scorer = Callable[[np.ndarray], np.ndarray]
 
