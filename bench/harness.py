@@ -3,7 +3,6 @@
 import functools
 import importlib
 import multiprocessing
-import resource
 import statistics
 import sys
 import time
@@ -14,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 
 from shallowfast import _core
 
@@ -59,6 +59,10 @@ def peak_bytes() -> int:
     status = Path("/proc/self/status")
     if status.exists():  # On Linux, ru_maxrss starts from the parent's peak.
         return int(status.read_text().split("VmHWM:")[1].split()[0]) * 1024
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset
+    import resource
+
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 

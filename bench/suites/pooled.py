@@ -1,7 +1,7 @@
 """The pooled networks: speed beside PyTorch, OpenCV and NumPy, memory, and CIFAR-10."""
 
 import functools
-import resource
+import time
 from pathlib import Path
 from typing import Any
 
@@ -154,9 +154,9 @@ def memory(bench: Bench) -> None:
 def _classify(path: Path, net: Any) -> dict[str, float]:
     data = np.load(path)
     model = sf.ShallowClassifier(net).fit(data["X_train"], data["y_train"])
-    usage = resource.getrusage(resource.RUSAGE_SELF)
+    core_seconds = time.process_time()
     accuracy = model.score(data["X_test"], data["y_test"])
-    return {"accuracy": accuracy, "fit_core_s": usage.ru_utime + usage.ru_stime}
+    return {"accuracy": accuracy, "fit_core_s": core_seconds}
 
 
 def _cifar10(bench: Bench, nets: dict[str, Any]) -> None:
