@@ -10,6 +10,8 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
 from sklearn.pipeline import Pipeline
 
 from shallowfast._base.estimator import Estimator
@@ -53,6 +55,21 @@ def is_tied_to_its_size(fitted: BaseEstimator) -> bool:
         isinstance(x, ImageNetwork) and x.image_size_ is not None and not x._takes_any_size()
         for x in image_readers(fitted)
     )
+
+
+def max_side(estimator: BaseEstimator) -> int:
+    """Return the longest side, in pixels, that any part asks for, or 0."""
+    own = estimator._max_side() if isinstance(estimator, Estimator) else 0
+    return max([own, *map(max_side, parts(estimator))])
+
+
+def decider(estimator: BaseEstimator) -> BaseEstimator:
+    """Return the estimator whose predictions a pipeline, a search or a frozen one passes on."""
+    if isinstance(estimator, Pipeline):
+        return decider(estimator[-1])
+    if isinstance(estimator, FrozenEstimator | GridSearchCV | RandomizedSearchCV):
+        return decider(parts(estimator)[0])
+    return estimator
 
 
 def codes_jointly(estimator: BaseEstimator) -> bool:

@@ -27,6 +27,10 @@ class Estimator(BaseEstimator):
         """Whether images of mixed sizes cannot be trained on."""
         return False
 
+    def _max_side(self) -> int:
+        """Return the longest side, in pixels, that it has a use for, or 0 for the usual limit."""
+        return 0
+
     def _codes_jointly(self) -> bool:
         """Whether a sample's result depends on the other samples of its call."""
         return False
