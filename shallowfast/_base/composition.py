@@ -6,8 +6,6 @@ Ours answer through the methods of `Estimator`. scikit-learn's containers are de
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-from scipy import sparse
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.frozen import FrozenEstimator
@@ -16,6 +14,7 @@ from sklearn.pipeline import Pipeline
 
 from shallowfast._base.estimator import Estimator
 from shallowfast._base.network import ImageNetwork
+from shallowfast._data.stacking import stack
 from shallowfast._support.runtime import using_jobs
 
 
@@ -98,9 +97,4 @@ def hash_networks(estimator: BaseEstimator) -> list[BaseEstimator]:
 def side_by_side(estimators: list[Any], method: str, n_jobs: int | None, images: Any) -> Any:
     """Join what a method of each estimator returns along the second axis."""
     with using_jobs(n_jobs):
-        results = [getattr(x, method)(images) for x in estimators]
-    if len(results) == 1:
-        return results[0]
-    if any(map(sparse.issparse, results)):
-        return sparse.hstack(results, format="csr")
-    return np.concatenate(results, axis=1)
+        return stack([getattr(x, method)(images) for x in estimators], axis=1)

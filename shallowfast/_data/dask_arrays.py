@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 from scipy import sparse
 
+from shallowfast._data.stacking import stack
 from shallowfast._support.runtime import require_memory, with_jobs
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -95,7 +96,7 @@ def fetch(X: Any, rows: np.ndarray | None = None) -> Any:
     X = in_row_blocks(X)
     rows = np.arange(len(X)) if rows is None else rows
     row_bytes = X.nbytes / len(X)
-    if is_sparse := sparse.issparse(X._meta):
+    if sparse.issparse(X._meta):
         (some,) = map_rows(X, _rows_of, rows[:1])
         row_bytes = some.nnz * (X.dtype.itemsize + 4)
     require_memory(
@@ -104,7 +105,7 @@ def fetch(X: Any, rows: np.ndarray | None = None) -> Any:
         "Pass fewer samples.",
     )
     parts = map_rows(X, _rows_of, rows)
-    return sparse.vstack(parts, format="csr") if is_sparse else np.concatenate(parts)
+    return stack(parts)
 
 
 def blockwise(method: Method) -> Method:

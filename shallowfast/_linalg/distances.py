@@ -1,5 +1,7 @@
 """The two distances of the face protocol, on dense or sparse features."""
 
+from typing import Literal, TypeAlias, get_args
+
 import numpy as np
 from scipy import sparse
 from sklearn.preprocessing import normalize
@@ -9,8 +11,9 @@ from shallowfast._linalg.matrices import Matrix, StoredMatrix
 from shallowfast._linalg.rows import energies, reciprocal, sparse_kernel_pays
 from shallowfast._support.checks import check_choice
 
-METRICS = ("cosine", "chi2")
-LEAST_SQUARE = 1e-31
+Metric: TypeAlias = Literal["cosine", "chi2"]
+METRICS = get_args(Metric)
+MIN_SQUARE = 1e-31
 OUT_OF_RANGE = (
     "The features contain NaN, infinity, or values too large or too small to square in float32. "
     "Rescale them."
@@ -50,7 +53,7 @@ def sizes(matrix: StoredMatrix, metric: str) -> np.ndarray:
     """Return what each row alone adds to a distance: its norm, or for chi-square its sum."""
     if metric == "cosine":
         squares = matrix.squared_norms()
-        if not ((squares == 0) | ((squares > LEAST_SQUARE) & (squares < np.inf))).all():
+        if not ((squares == 0) | ((squares > MIN_SQUARE) & (squares < np.inf))).all():
             raise ValueError(OUT_OF_RANGE)
         return np.sqrt(squares)
     return np.asarray(matrix.values.sum(axis=1, dtype=np.float64)).ravel()

@@ -13,11 +13,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from shallowfast._linalg.eigen import symmetric_eigen
+from shallowfast._linalg.pca import thin_svd
 from shallowfast._linalg.rows import (
     Rows,
     inner_products,
 )
-from shallowfast._linalg.spectra import symmetric_eigen, thin_svd
 from shallowfast._support.tasks import checkpoint
 
 

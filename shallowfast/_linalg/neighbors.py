@@ -7,8 +7,9 @@ point can have. A point with fewer has -1 in its last places.
 import numpy as np
 
 from shallowfast._linalg._nearest import keep_nearest
+from shallowfast._support.ranges import even_slices
 from shallowfast._support.runtime import require_memory
-from shallowfast._support.tasks import checkpoint, even_slices, map_tasks
+from shallowfast._support.tasks import checkpoint, map_tasks
 
 _TILE_ROWS, _TILE_COLUMNS = 256, 512  # the products of a tile stay in the L2 cache
 _SMALL_CLASS = 32

@@ -7,8 +7,9 @@ import scipy.sparse as sp
 from sklearn.utils.validation import validate_data
 
 from shallowfast import _core
+from shallowfast._support.ranges import even_slices
 from shallowfast._support.runtime import require_memory
-from shallowfast._support.tasks import even_slices, map_tasks, threads_for
+from shallowfast._support.tasks import map_tasks, threads_for
 
 Rows: TypeAlias = Any  # a 2-D ndarray or a csr_array, of float32 or float64
 # In dense multiply-adds: one entry against 16 rows in the sparse kernel, and copying one entry.
@@ -136,9 +137,9 @@ def reciprocal(values: np.ndarray) -> np.ndarray:
     return np.divide(1, values, out=np.zeros_like(values), where=values != 0)
 
 
-def row_slices(count: int) -> list[slice]:
-    """Cut rows into tasks: enough to share out, but tall enough for BLAS to run near its peak."""
-    return even_slices(count, min(max(-(-count // 4), 128), 512))
+def rows_per_task(count: int) -> int:
+    """Return a size that gives tasks enough to share out, yet lets BLAS run near its peak."""
+    return min(max(-(-count // 4), 128), 512)
 
 
 def inner_products(a: Rows, b: Rows, threads: int = 1) -> np.ndarray:
@@ -161,7 +162,7 @@ def inner_products(a: Rows, b: Rows, threads: int = 1) -> np.ndarray:
     if sp.issparse(a) or sp.issparse(b):
         rows, other, view = (a, b, out) if sp.issparse(a) else (b, a, out.T)
         columns = transposed(other) if sp.issparse(other) else np.ascontiguousarray(other.T)
-        parts = row_slices(rows.shape[0])
+        parts = even_slices(rows.shape[0], rows_per_task(rows.shape[0]))
         map_tasks(lambda part: np.copyto(view[part], dense(rows[part] @ columns)), parts, threads)
         return out
 
@@ -171,7 +172,7 @@ def inner_products(a: Rows, b: Rows, threads: int = 1) -> np.ndarray:
         if a is b and rows != columns:
             out[columns, rows] = out[tile].T
 
-    down = row_slices(shape[0])
+    down = even_slices(shape[0], rows_per_task(shape[0]))
     across = down if a is b else even_slices(shape[1], 2048)
     tiles = [(i, j) for i in down for j in across if a is not b or i.start <= j.start]
     map_tasks(fill, tiles, threads_for(out.size * a.shape[1], threads))

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import TypeVar
 
+from shallowfast._support.ranges import even_slices as even_slices
 from shallowfast._support.runtime import serial_blas
 
 Item = TypeVar("Item")
@@ -50,12 +51,3 @@ def _run_in_turn(task: Callable[[Item], Result], items: Sequence[Item]) -> list[
 def threads_for(multiply_adds: float, threads: int) -> int:
     """Return how many threads repay their start, for so much work at the speed of BLAS."""
     return max(1, min(threads, int(multiply_adds / _WORK_A_THREAD)))
-
-
-def even_slices(count: int, most: int) -> list[slice]:
-    """Cut ``range(count)`` into the fewest even slices of at most ``most`` items.
-
-    The cuts ignore the number of threads, so that rounding does too.
-    """
-    parts = -(-count // max(most, 1))
-    return [slice(count * i // parts, count * (i + 1) // parts) for i in range(parts)]

@@ -1,15 +1,15 @@
 """Identification: each probe takes the label of the nearest image of the gallery."""
 
-from typing import Any
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 
 from shallowfast._base.decision import ScoringClassifier, scores_from_distances
-from shallowfast._base.estimator import Estimator, require_fitted
-from shallowfast._base.network import forget_fit
+from shallowfast._base.estimator import Estimator, all_or_nothing, require_fitted
 from shallowfast._base.sources import (
     apply_in_batches,
     check_samples,
@@ -21,6 +21,7 @@ from shallowfast._data.dask_arrays import blockwise
 from shallowfast._data.labels import check_labels
 from shallowfast._linalg.distances import (
     METRICS,
+    Metric,
     class_distances,
     prepare,
     require_contrast,
@@ -28,6 +29,7 @@ from shallowfast._linalg.distances import (
 )
 from shallowfast._linalg.matrices import Matrix, StoredMatrix
 from shallowfast._support.checks import check_choice
+from shallowfast._support.types import ImagesLike, SamplesLike
 
 
 class NearestNeighborClassifier(ScoringClassifier, Estimator):
@@ -38,7 +40,7 @@ class NearestNeighborClassifier(ScoringClassifier, Estimator):
     net : network or transformer, optional
         With one, ``X`` is images. It is cloned and fitted, unless wrapped in ``FrozenEstimator``.
     metric : {"cosine", "chi2"}, default="cosine"
-        One less the cosine, or Σ (a − b)² / (a + b).
+        One minus the cosine, or Σ (a − b)² / (a + b).
     n_jobs : int, optional
     verbose : bool, default=False
 
@@ -48,10 +50,15 @@ class NearestNeighborClassifier(ScoringClassifier, Estimator):
     classes_ : array of shape (n_classes,)
     """
 
+    net_: BaseEstimator | None
+    labels_: np.ndarray
+    gallery_: StoredMatrix
+    gallery_sizes_: np.ndarray
+
     def __init__(
         self,
-        net: Any = None,
-        metric: str = "cosine",
+        net: BaseEstimator | None = None,
+        metric: Metric = "cosine",
         *,
         n_jobs: int | None = None,
         verbose: bool = False,
@@ -61,9 +68,9 @@ class NearestNeighborClassifier(ScoringClassifier, Estimator):
         self.n_jobs = n_jobs
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any, X_unlabeled: Any = None) -> "NearestNeighborClassifier":
+    @all_or_nothing
+    def fit(self, X: SamplesLike, y: ArrayLike, X_unlabeled: ImagesLike | None = None) -> Self:
         """Fit the network, and keep the features of ``X`` as the gallery."""
-        forget_fit(self)
         check_choice("metric", self.metric, METRICS)
         X = check_samples(self, X, reset=True)
         self.classes_, self.labels_ = check_labels(y, count_samples(X), type(self).__name__)
@@ -88,13 +95,13 @@ class NearestNeighborClassifier(ScoringClassifier, Estimator):
         )
 
     @blockwise
-    def class_distances(self, X: Any) -> np.ndarray:
+    def class_distances(self, X: SamplesLike) -> np.ndarray:
         """Return ``(n, n_classes)``: the distance to each class's nearest image."""
         require_fitted(self, "gallery_")
         source = make_source(self.net_, check_samples(self, X, reset=False), self.n_jobs)
         return apply_in_batches(self._nearest_of_each_class, source, self.verbose)
 
-    def _scores(self, X: Any) -> np.ndarray:
+    def _scores(self, X: SamplesLike) -> np.ndarray:
         return scores_from_distances(self.class_distances(X))
 
     def _parts(self) -> list[BaseEstimator]:

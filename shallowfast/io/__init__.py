@@ -1,7 +1,7 @@
 """Folders, tables and decoding. Nothing here knows an estimator."""
 
 from shallowfast.io._arrays import array_file
-from shallowfast.io._catalog import Catalog, given_column, spans
+from shallowfast.io._catalog import Catalog, given_column
 from shallowfast.io._decoders import Crew, decode_ahead
 from shallowfast.io._decoding import Decoded, Items, Pixels, decode
 from shallowfast.io._folders import SYSTEM_NAMES
@@ -49,5 +49,4 @@ __all__ = [
     "read_sample",
     "require_labels",
     "settle_pixels",
-    "spans",
 ]

@@ -188,11 +188,6 @@ class Catalog:
         return read_table(path) if extension(path) in TABLE_EXTENSIONS else [(path, None, None)]
 
 
-def spans(whole: range, step: int) -> Iterator[range]:
-    """Cut a range into runs of ``step``."""
-    return (whole[start : start + step] for start in range(0, len(whole), step))
-
-
 def given_column(values: Any, count: int, name: str) -> np.ndarray | None:
     """Check labels or groups that come apart from the images, as values or as a ``.npy`` file."""
     return _column(read_array(os.fsdecode(values)) if _is_path(values) else values, count, name)

@@ -10,8 +10,9 @@ import numpy as np
 
 from shallowfast._support.checks import check_choice, check_integer, check_pair, is_sequence
 from shallowfast._support.progress import progress
+from shallowfast._support.ranges import split
 from shallowfast._support.runtime import require_memory, thread_count
-from shallowfast.io._catalog import Catalog, ImageSet, Row, given_column, spans
+from shallowfast.io._catalog import Catalog, ImageSet, Row, given_column
 from shallowfast.io._decoders import Crew, decode_ahead
 from shallowfast.io._decoding import Decoded, Pixels, decode, stacked
 from shallowfast.io._preparation import Preparation, white_of
@@ -103,7 +104,7 @@ def read_readable(
     if isinstance(array, np.ndarray) and preparation.keeps(array.shape[1:3]):
         return decode(array, preparation)
     crew = Crew.for_images(len(whole), catalog.n_files, catalog.typical_file_bytes(), threads)
-    pieces = map(catalog.items, spans(whole, crew.piece_size))
+    pieces = map(catalog.items, split(whole, crew.piece_size, even=False))
     decoded = decode_ahead(pieces, preparation, crew, 2 * crew.threads)
     parts, done, held, next_check = [], 0, 0, 0
     with closing(decoded), progress("Reading", len(whole), verbose, "images") as advance:

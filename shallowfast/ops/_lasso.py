@@ -13,10 +13,11 @@ from shallowfast._linalg.rows import (
     checked_energies,
     inner_products,
     real_array,
-    row_slices,
+    rows_per_task,
     working_dtype,
 )
 from shallowfast._support.checks import check_choice, check_integer, check_number
+from shallowfast._support.ranges import even_slices
 from shallowfast._support.runtime import require_memory, thread_count
 from shallowfast._support.tasks import map_tasks
 from shallowfast.ops._soft_threshold import BAD_WEIGHTS
@@ -102,7 +103,9 @@ def lasso(
         codes[rows], unsolved = solve(problem, tol, max_iter, solver)
         return unsolved
 
-    unsolved = map_tasks(code, row_slices(n) if links is None else [slice(n)], threads)
+    unsolved = map_tasks(
+        code, even_slices(n, rows_per_task(n)) if links is None else [slice(n)], threads
+    )
     warn_if_unsolved(sum(unsolved), n)
     return codes[0] if single else codes
 

@@ -9,8 +9,9 @@ from scipy import sparse
 from shallowfast import _core
 from shallowfast._data.images import check_images, check_pixel_values
 from shallowfast._support.checks import check_integer
+from shallowfast._support.ranges import even_slices
 from shallowfast._support.runtime import allocate, thread_count
-from shallowfast._support.tasks import even_slices, map_tasks
+from shallowfast._support.tasks import map_tasks
 
 SCALES = (1.0, 0.8, 0.5, 0.3)
 LONGEST_SIDE = 250

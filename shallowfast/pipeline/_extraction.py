@@ -22,13 +22,15 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
 
+from shallowfast._data.stacking import stack
 from shallowfast._support.atomic import atomic_write
 from shallowfast._support.checks import check_integer
 from shallowfast._support.progress import progress
+from shallowfast._support.ranges import split
 from shallowfast._support.text import csv_text, from_cell
-from shallowfast.io import Catalog, ImageFileError, count_sizes, decode, spans
+from shallowfast.io import Catalog, ImageFileError, count_sizes, decode
 from shallowfast.pipeline._pipeline import ImagePipeline
-from shallowfast.pipeline._streaming import Job, Outcome, batch_size, stack_rows, stream
+from shallowfast.pipeline._streaming import Job, Outcome, batch_size, stream
 
 _MANIFEST, _FORMAT = "manifest.json", 1
 _PARTIAL_FILES = ".shallowfast-*.partial"
@@ -99,7 +101,7 @@ class Extraction:
             fitting = int(np.clip(_SHARD_BYTES // row.n_bytes, 1, _MOST_SHARD_ROWS))
             shard_size = (earlier or {}).get("shard_size", fitting)
         shard_size = check_integer("shard_size", shard_size)
-        self._spans = list(spans(range(self.n_images), shard_size))
+        self._spans = split(range(self.n_images), shard_size, even=False)
         suffix = ".npz" if row.kind == "sparse" else ".npy"
         self.shards = [self.folder / f"part-{i:06}{suffix}" for i in range(len(self._spans))]
         self._manifest = {
@@ -137,7 +139,7 @@ class Extraction:
         missing = self._missing()
         step = batch_size(self._catalog, self._job.preparation)
         step = max(1, min(step, int(_BATCH_BYTES // self._row.n_bytes)))
-        cuts = [batch for _, span in missing for batch in spans(span, step)]
+        cuts = [batch for _, span in missing for batch in split(span, step, even=False)]
         with (
             closing(stream(self._job, self._catalog, cuts, scheduler)) as batches,
             progress("Extracting", sum(map(len, cuts)), self._verbose, "images") as advance,
@@ -150,7 +152,7 @@ class Extraction:
                     errors |= {batch[row]: cause for row, cause in outcome.errors.items()}
                     self.n_resized += outcome.n_resized
                     advance(len(batch))
-                self._write(path, span, stack_rows(parts), errors)
+                self._write(path, span, stack(parts), errors)
         return self._failures()
 
     def _missing(self) -> list[tuple[Path, range]]:
@@ -198,7 +200,7 @@ class Extraction:
         else:
             blank = np.full(shape, np.nan if dtype.kind == "f" else 0, dtype)
         is_good = np.array([row not in outcome.errors for row in range(count)])
-        values = stack_rows([blank] if outcome.values is None else [blank, outcome.values])
+        values = stack([blank] if outcome.values is None else [blank, outcome.values])
         return values[np.cumsum(is_good) * is_good]
 
     def _write(self, path: Path, span: range, values: Any, errors: dict[int, str]) -> None:

@@ -17,7 +17,9 @@ from shallowfast._base.estimator import require_fitted
 from shallowfast._base.network import forget_fit
 from shallowfast._base.sources import fit_clone
 from shallowfast._data.labels import check_labels
+from shallowfast._data.stacking import stack
 from shallowfast._support.progress import progress
+from shallowfast._support.ranges import split
 from shallowfast.io import (
     CHANNELS,
     Catalog,
@@ -35,9 +37,8 @@ from shallowfast.io import (
     read_readable,
     require_labels,
     settle_pixels,
-    spans,
 )
-from shallowfast.pipeline._streaming import Job, Outcome, batch_size, stack_rows, stream
+from shallowfast.pipeline._streaming import Job, Outcome, batch_size, stream
 
 
 @dataclass(frozen=True)
@@ -256,7 +257,7 @@ class ImagePipeline(MetaEstimatorMixin, BaseEstimator):
             yield whole, Outcome(values, decoded.errors, decoded.n_resized)
             return
         batches = stream(
-            job, catalog, spans(whole, batch_size(catalog, job.preparation)), scheduler
+            job, catalog, split(whole, batch_size(catalog, job.preparation), even=False), scheduler
         )
         label = "Transforming" if method == "transform" else "Predicting"
         with closing(batches), progress(label, len(whole), self.verbose, "images") as advance:
@@ -273,7 +274,7 @@ class ImagePipeline(MetaEstimatorMixin, BaseEstimator):
                     rows = catalog.rows(batch)
                     raise ImageFileError({rows[i][0]: why for i, why in outcome.errors.items()})
                 parts.append(outcome.values)
-        return stack_rows(parts)
+        return stack(parts)
 
     @available_if(_inner_has("predict"))
     def predict(self, X: Any) -> np.ndarray:

@@ -6,9 +6,8 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-from scipy import sparse
-
+from shallowfast._data.stacking import stack
+from shallowfast._support.ranges import split
 from shallowfast._support.runtime import NotEnoughMemoryError, thread_count
 from shallowfast.io import (
     Catalog,
@@ -20,7 +19,6 @@ from shallowfast.io import (
     decode,
     decode_ahead,
     for_estimator,
-    spans,
 )
 
 _BATCH_PIXELS = 2**22
@@ -51,7 +49,7 @@ class Job:
         images, errors = for_estimator(decoded.images), dict(decoded.errors)
         rows = [row for row in range(len(images) + len(errors)) if row not in errors]
         parts = self._bisect(images, rows, errors) if rows else []
-        return Outcome(stack_rows(parts) if parts else None, errors, decoded.n_resized)
+        return Outcome(stack(parts) if parts else None, errors, decoded.n_resized)
 
     def _bisect(self, images: Any, rows: list[int], errors: dict[int, str]) -> list[Any]:
         """Apply the function, halving the batch to find the images that it refuses."""
@@ -65,14 +63,6 @@ class Job:
                 return []
         halves = slice(len(rows) // 2), slice(len(rows) // 2, None)
         return [part for x in halves for part in self._bisect(images[x], rows[x], errors)]
-
-
-def stack_rows(parts: list[Any]) -> Any:
-    if len(parts) == 1:
-        return parts[0]
-    return (
-        sparse.vstack(parts, format="csr") if sparse.issparse(parts[0]) else np.concatenate(parts)
-    )
 
 
 def batch_size(catalog: Catalog, preparation: Preparation) -> int:
@@ -107,7 +97,7 @@ def stream(
 
     def pieces() -> Iterable[Items]:
         for items in map(catalog.items, batches):
-            yield from (items[x.start : x.stop] for x in spans(range(len(items)), step))
+            yield from (items[x.start : x.stop] for x in split(range(len(items)), step, even=False))
 
     decoded = decode_ahead(pieces(), job.preparation, crew, 2 * crew.threads + longest // step)
     with closing(decoded):

@@ -8,8 +8,8 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 
 from shallowfast._support.checks import check_integer
+from shallowfast._support.expect import INDICES, expect, expect_array, expect_type
 from shallowfast.saving._container import DTYPES, Tensors
-from shallowfast.saving._expect import INDICES, expect, expect_array, expect_type
 from shallowfast.saving._registry import KINDS
 
 MAX_DEPTH = 64

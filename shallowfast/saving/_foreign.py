@@ -9,7 +9,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
 from shallowfast._support.checks import check_choice, check_integer
-from shallowfast.saving._expect import (
+from shallowfast._support.expect import (
     FLOATS,
     expect,
     expect_array,

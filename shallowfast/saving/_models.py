@@ -15,15 +15,7 @@ from shallowfast._linalg.distances import METRICS
 from shallowfast._linalg.histograms import Blocks
 from shallowfast._linalg.matrices import CodeMatrix, StoredMatrix, panel_shape
 from shallowfast._support.checks import check_choice, check_integer, check_number
-from shallowfast.classify import VOTINGS, ClusteredMember
-from shallowfast.classify.svm import ShallowClassifier
-from shallowfast.features import WhitenedPCA
-from shallowfast.features.embedding import GraphEmbedding
-from shallowfast.features.hashing import HashNetwork
-from shallowfast.features.pooled import KMeansNet, PooledNetwork
-from shallowfast.io import CHANNELS, WHITE_OF_BITS, check_preparation
-from shallowfast.models import GramModel, WeightModel
-from shallowfast.saving._expect import (
+from shallowfast._support.expect import (
     FLOATS,
     expect,
     expect_array,
@@ -33,6 +25,14 @@ from shallowfast.saving._expect import (
     expect_list,
     expect_type,
 )
+from shallowfast.classify import VOTINGS, ClusteredMember
+from shallowfast.classify.svm import ShallowClassifier
+from shallowfast.features import WhitenedPCA
+from shallowfast.features.embedding import GraphEmbedding
+from shallowfast.features.hashing import HashNetwork
+from shallowfast.features.pooled import KMeansNet, PooledNetwork
+from shallowfast.io import CHANNELS, WHITE_OF_BITS, check_preparation
+from shallowfast.models import GramModel, WeightModel
 from shallowfast.saving._networks import hash_width, pooled_width
 
 

@@ -9,16 +9,16 @@ from shallowfast._data.filters import MAX_BITS, check_stages
 from shallowfast._data.images import check_image_shape
 from shallowfast._linalg.histograms import MAX_PYRAMID_LEVEL, Blocks
 from shallowfast._support.checks import check_choice, check_integer, check_pair
-from shallowfast.features.hashing import MAX_PATCH_VALUES as MAX_HASH_PATCH_VALUES
-from shallowfast.features.hashing import MAX_POOL_SIZE, Flow
-from shallowfast.features.pooled import MAX_PATCH_VALUES as MAX_POOLED_PATCH_VALUES
-from shallowfast.saving._expect import (
+from shallowfast._support.expect import (
     expect,
     expect_array,
     expect_inputs,
     expect_list,
     expect_type,
 )
+from shallowfast.features.hashing import MAX_PATCH_VALUES as MAX_HASH_PATCH_VALUES
+from shallowfast.features.hashing import MAX_POOL_SIZE, Flow
+from shallowfast.features.pooled import MAX_PATCH_VALUES as MAX_POOLED_PATCH_VALUES
 
 _MOST_MAPS = 2**30  # the compiled core's limit
 

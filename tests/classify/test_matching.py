@@ -12,8 +12,9 @@ import oracles
 import shallowfast as sf
 from shallowfast._base import sources as _sources
 from shallowfast._data.images import check_images
+from shallowfast._linalg.eigen import leading_eigen
 from shallowfast._linalg.matrices import CodeMatrix, StoredMatrix
-from shallowfast._linalg.spectra import leading_eigen, project
+from shallowfast._linalg.pca import project
 from shallowfast.features import _whitening
 from shallowfast.models._linear import GramModel
 
@@ -27,9 +28,9 @@ ORACLES = {"cosine": cosine_distances, "chi2": lambda a, b: -additive_chi2_kerne
 @pytest.mark.parametrize("budget", [1e9, 1])
 @pytest.mark.parametrize(("net", "samples"), [(NET, X), (None, FEATURES), (None, DENSE)])
 def test_whitened_pca_is_scikit_learns(isa, monkeypatch, net, samples, budget):
-    monkeypatch.setattr(_whitening, "_MOST_BYTES", budget)
+    monkeypatch.setattr(_whitening, "_MAX_BYTES", budget)
     model = pickle.loads(pickle.dumps(sf.WhitenedPCA(20, net).fit(samples[:50])))
-    assert isinstance(model.model_, GramModel) == (budget == 1)
+    assert isinstance(model.model_, GramModel) == (budget == 1 and samples is not DENSE)
     if net and budget == 1:
         assert isinstance(model.model_.sample, CodeMatrix)
     expected = PCA(20, whiten=True, svd_solver="full").fit(DENSE[:50])

@@ -52,7 +52,7 @@ def frozen_networks():
 
 def components_as_codes():
     net = sf.RandNet(**HASH, block_size=2, block_overlap=0)
-    with mock.patch.object(_whitening, "_MOST_BYTES", 0):
+    with mock.patch.object(_whitening, "_MAX_BYTES", 0):
         model, X = fit(sf.WhitenedPCA(3, net))
     sample = model.net_._matrix(model.net_._check_images(GREY[:24]))
     model.model_.sample = sample  # which fit keeps in this form only if it is large

@@ -61,7 +61,7 @@ def test_evidence_sums_to_the_score_less_the_intercept(net, classes, flip):
 
 def test_evidence_of_ensembles_and_of_models_that_keep_their_sample(monkeypatch):
     assert_sums_to_scores(example("clustered")[0], GREY[-1])
-    monkeypatch.setattr(_whitening, "_MOST_BYTES", 0)
+    monkeypatch.setattr(_whitening, "_MAX_BYTES", 0)
     model = fit(sf.ShallowClassifier(sf.WhitenedPCA(3, sf.PCANet(**HASH))))[0]
     assert isinstance(model.nets_[0].model_, GramModel)
     assert_sums_to_scores(model, GREY[-1])

@@ -17,8 +17,9 @@ from shallowfast._data.groups import find_groups
 from shallowfast._data.labels import check_labels
 from shallowfast._support.checks import check_choice, make_rng
 from shallowfast._support.progress import progress
+from shallowfast._support.ranges import even_slices
 from shallowfast._support.runtime import allocate, serial_blas, thread_count, with_jobs
-from shallowfast._support.tasks import even_slices, map_tasks
+from shallowfast._support.tasks import map_tasks
 from shallowfast.classify.auto._calibration import all_classes, calibrate
 from shallowfast.classify.auto._efforts import EFFORTS, Effort, describe
 from shallowfast.classify.auto._search import choose

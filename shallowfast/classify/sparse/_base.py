@@ -23,10 +23,11 @@ from shallowfast._linalg.rows import (
     energies,
     inner_products,
     reciprocal,
-    row_slices,
+    rows_per_task,
     scale_rows,
 )
 from shallowfast._support.progress import progress
+from shallowfast._support.ranges import even_slices
 from shallowfast._support.runtime import serial_blas, thread_count
 from shallowfast._support.tasks import map_tasks
 
@@ -93,7 +94,7 @@ class RepresentationClassifier(ScoringClassifier, VectorEstimator):
 
     def _batches(self, samples: Rows, threads: int) -> tuple[list[Any], Any]:
         """Return the rows of each batch, and where each sample is in their concatenation."""
-        return row_slices(samples.shape[0]), slice(None)
+        return even_slices(samples.shape[0], rows_per_task(samples.shape[0])), slice(None)
 
     def _map_batches(
         self, X: Any, finish: Callable[[CodingProblem, np.ndarray], Any]

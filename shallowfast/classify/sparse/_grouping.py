@@ -5,8 +5,9 @@ import hashlib
 import numpy as np
 import scipy.sparse as sp
 
+from shallowfast._linalg.eigen import symmetric_eigen
+from shallowfast._linalg.pca import gram_whitener
 from shallowfast._linalg.rows import Rows, inner_products
-from shallowfast._linalg.spectra import symmetric_eigen
 
 _LANDMARKS = 256
 _DIMENSIONS = 64
@@ -42,9 +43,7 @@ def _digests(samples: Rows) -> np.ndarray:
 def _sketch(samples: Rows, threads: int) -> np.ndarray:
     """Project on the leading singular vectors of the first rows, which the hash made random."""
     products = inner_products(samples, samples[:_LANDMARKS], threads).astype(np.float64)
-    squares, vectors = symmetric_eigen(products[:_LANDMARKS])
-    kept = min(np.count_nonzero(squares > 1e-6 * squares[0]), _DIMENSIONS)
-    return products @ (vectors[:, :kept] / np.sqrt(squares[:kept]))
+    return products @ gram_whitener(products[:_LANDMARKS], _DIMENSIONS)
 
 
 def _bisect(points: np.ndarray, members: np.ndarray, most: int) -> list[np.ndarray]:

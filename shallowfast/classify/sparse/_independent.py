@@ -9,9 +9,9 @@ import scipy.sparse as sp
 from shallowfast._data.dask_arrays import blockwise
 from shallowfast._linalg.coding_problem import CodingProblem
 from shallowfast._linalg.coding_solvers import solve
-from shallowfast._linalg.rows import Rows, dense, inner_products, row_slices, transposed
+from shallowfast._linalg.rows import Rows, dense, inner_products, rows_per_task, transposed
 from shallowfast._support.checks import check_integer, check_number
-from shallowfast._support.tasks import even_slices
+from shallowfast._support.ranges import even_slices
 from shallowfast.classify.sparse._base import RepresentationClassifier
 
 _BATCH_WORK = 2**25  # multiply-adds
@@ -127,7 +127,10 @@ class CRC(RepresentationClassifier):
     def _batches(self, samples: Rows, threads: int) -> tuple[list[Any], Any]:
         """With few atoms a row costs so little that the usual batch would be mostly overhead."""
         most = _BATCH_WORK // (self.atoms_.shape[0] * self.projection_.shape[1])
-        batches = even_slices(samples.shape[0], most), row_slices(samples.shape[0])
+        batches = (
+            even_slices(samples.shape[0], most),
+            even_slices(samples.shape[0], rows_per_task(samples.shape[0])),
+        )
         return min(batches, key=len), slice(None)
 
     def _gram(self, n_samples: int, threads: int) -> np.ndarray | None:

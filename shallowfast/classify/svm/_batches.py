@@ -11,7 +11,8 @@ from collections.abc import Callable
 import numpy as np
 
 from shallowfast import _core
-from shallowfast._linalg.matrices import fill_panels, panel_shape, split
+from shallowfast._linalg.matrices import fill_panels, panel_shape
+from shallowfast._support.ranges import split
 from shallowfast.classify.svm._design import Design
 from shallowfast.classify.svm._problem import Problem, Solution
 from shallowfast.classify.svm._sketch import Sketch

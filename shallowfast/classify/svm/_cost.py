@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from shallowfast._base.decision import best_classes
-from shallowfast._linalg.matrices import split
+from shallowfast._support.ranges import split
 from shallowfast.classify.svm._problem import Problem, Solution, Solver
 
 Solve = Callable[[Problem, Solution | None], Solution]

@@ -10,8 +10,8 @@ from shallowfast._linalg.matrices import (
     aligned_zeros,
     fill_panels,
     panel_shape,
-    split,
 )
+from shallowfast._support.ranges import split
 
 Weights = list[np.ndarray]  # one array a matrix
 

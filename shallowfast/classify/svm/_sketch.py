@@ -1,15 +1,16 @@
-"""A cheap model of the Gram matrix, Z Zᵀ + diag(residual), which tells a batch how to step."""
+"""A cheap model of the Gram matrix, Z Zᵀ + diag(residual), which scales a batch's steps."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from shallowfast._linalg.pca import gram_whitener
 from shallowfast.classify.svm._design import Design
 
 _RANK = 64
 _SAMPLE_ROWS = 2048
-_MOST_WEIGHT_BYTES = 2**28
-_NARROW = 256
+_MAX_WEIGHT_BYTES = 2**28
+_MAX_EXACT_COLUMNS = 256
 
 
 @dataclass(frozen=True)
@@ -20,8 +21,8 @@ class Sketch:
 
     @classmethod
     def of(cls, design: Design, rng: np.random.Generator) -> "Sketch":
-        """If they are few, dense features serve as their own model."""
-        factors = design.dense() if design.n_columns <= _NARROW else None
+        """Return the sketch of a design. A few dense features are their own factors."""
+        factors = design.dense() if design.n_columns <= _MAX_EXACT_COLUMNS else None
         if factors is None:
             factors = _leading_components(design, rng)
         squares = np.einsum("ij,ij->i", factors, factors, dtype=np.float64)
@@ -38,7 +39,7 @@ def _leading_components(design: Design, rng: np.random.Generator) -> np.ndarray:
     sample = np.sort(
         rng.permutation(everything)[: min(_SAMPLE_ROWS, max(_RANK, design.n_rows // 8))]
     )
-    at_once = 16 * max(1, _MOST_WEIGHT_BYTES // (64 * design.n_columns))
+    at_once = 16 * max(1, _MAX_WEIGHT_BYTES // (64 * design.n_columns))
 
     def gram_times(rows: np.ndarray, vectors: np.ndarray) -> np.ndarray:
         parts = np.split(vectors, range(at_once, _RANK, at_once), axis=1)
@@ -49,6 +50,4 @@ def _leading_components(design: Design, rng: np.random.Generator) -> np.ndarray:
     basis[:, : orthonormal.shape[1]] = orthonormal
     products = gram_times(everything, basis)
     # The directions are X[sample]ᵀ basis, and this is their Gram matrix.
-    values, vectors = np.linalg.eigh(basis.T @ products[sample])
-    kept = values > 1e-6 * values[-1]
-    return products @ (vectors[:, kept] / np.sqrt(values[kept]))
+    return products @ gram_whitener(basis.T @ products[sample])

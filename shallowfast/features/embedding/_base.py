@@ -9,6 +9,8 @@ from sklearn.utils import Tags
 
 from shallowfast._base.vectors import VectorEstimator, flattened
 from shallowfast._data.dask_arrays import blockwise
+from shallowfast._linalg.eigen import signs, symmetric_eigen
+from shallowfast._linalg.pca import project
 from shallowfast._linalg.rows import (
     energies,
     inner_products,
@@ -17,7 +19,6 @@ from shallowfast._linalg.rows import (
     scale_rows,
     working_dtype,
 )
-from shallowfast._linalg.spectra import project, symmetric_eigen
 from shallowfast._support.checks import check_choice, check_integer, check_number
 from shallowfast._support.progress import progress
 from shallowfast._support.runtime import serial_blas, thread_count
@@ -93,8 +94,7 @@ class GraphEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, VectorEs
             directions = self._directions(space.scores, labels, count, threads)
             advance(1)
             components = self._to_features(space, directions, threads)
-        peaks = np.take_along_axis(components, np.abs(components).argmax(axis=1)[:, None], axis=1)
-        self.components_ = np.where(peaks < 0, 0 - components, components)
+        self.components_ = components * signs(components) + 0  # adding 0 turns -0.0 into 0.0
         self.mean_, self.n_components_ = space.mean, len(components)
         return self
 

@@ -8,7 +8,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import LinearOperator, eigsh
 from sklearn.utils import Tags
 
-from shallowfast._linalg.spectra import numerical_rank, symmetric_eigen
+from shallowfast._linalg.eigen import significant_eigen
 from shallowfast._support.checks import check_choice
 from shallowfast._support.parameters import parameters
 from shallowfast.features.embedding import _graphs
@@ -91,9 +91,9 @@ def _contrasts(points: np.ndarray, parts: np.ndarray, threads: int) -> np.ndarra
     They all share the top eigenvalue, so they are ordered by how far apart they find the points.
     """
     means = _graphs.class_means(points, parts)
-    spreads, directions = symmetric_eigen(_graphs.scatter(means, threads))
-    distinct = np.count_nonzero(spreads > 1e-12 * np.vdot(points, points))
-    return means @ directions[:, : min(numerical_rank(spreads), distinct, parts.max())]
+    errors = 1e-13 * np.vdot(points, points)  # class means may differ by rounding alone
+    directions = significant_eigen(_graphs.scatter(means, threads), errors=errors)[1]
+    return means @ directions[:, : parts.max()]
 
 
 def _smoothest_functions(points: np.ndarray, graph: Any, count: int, threads: int) -> np.ndarray:

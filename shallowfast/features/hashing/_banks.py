@@ -5,6 +5,7 @@ import warnings
 
 import numpy as np
 
+from shallowfast._linalg.eigen import signs
 from shallowfast.features.hashing._learners import Directions
 from shallowfast.features.hashing._separable import separable_filters
 from shallowfast.features.hashing._stage import Stage
@@ -26,7 +27,7 @@ def make_banks(learned: Learned, stage: Stage, owner: str) -> np.ndarray:
             filters = separable_filters(directions, space, count).reshape(-1, bank.shape[1])
         else:
             filters = directions.vectors[:count] @ space.basis
-        bank[: len(filters)] = _with_fixed_signs(filters)
+        bank[: len(filters)] = filters * signs(filters)
         fewest = min(fewest, len(filters))
     if fewest < count:
         warnings.warn(
@@ -41,10 +42,3 @@ def make_banks(learned: Learned, stage: Stage, owner: str) -> np.ndarray:
 def stacked_filters(finished: Stage) -> list[np.ndarray]:
     """Return each stage's banks one after another, as ``torch.nn.Conv2d`` has its groups."""
     return [banks.reshape(-1, *banks.shape[2:]) for banks in finished.earlier]
-
-
-def _with_fixed_signs(filters: np.ndarray) -> np.ndarray:
-    """Make the first of each row's largest entries positive."""
-    magnitudes = np.abs(filters)
-    peaks = np.argmax(magnitudes >= (1 - 1e-4) * magnitudes.max(axis=1, keepdims=True), axis=1)
-    return filters * np.sign(filters[np.arange(len(filters)), peaks])[:, None]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import fft
 
-from shallowfast._linalg.spectra import leading_eigen
+from shallowfast._linalg.eigen import leading_eigen
 from shallowfast.features.hashing._stage import PatchMoments, PatchSpace
 
 # The share of its energy by which a mean image can be off, having passed through float32.

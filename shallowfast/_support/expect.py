@@ -1,10 +1,9 @@
-"""The vocabulary in which a class says what its stored fields must be."""
+"""Checks of the fields of a model that was read from a file."""
 
 import reprlib
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from shallowfast._support.checks import check_integer
 
@@ -32,7 +31,12 @@ def expect_array(
     name: str, value: Any, dtypes: Any, *shape: int | None, or_sparse: bool = False
 ) -> tuple[int, ...]:
     """Return the array's shape. A side of None is any but 0."""
-    expect_type(name, value, np.ndarray, *[sparse.csr_array] * or_sparse)
+    if or_sparse and not isinstance(value, np.ndarray):
+        from scipy.sparse import csr_array
+
+        expect_type(name, value, np.ndarray, csr_array)
+    else:
+        expect_type(name, value, np.ndarray)
     allowed = dtypes if isinstance(dtypes, tuple) else (dtypes,)
     expect(dtypes is None or value.dtype in allowed, f"{name} cannot have dtype {value.dtype}")
     expect(
