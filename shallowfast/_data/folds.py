@@ -1,4 +1,7 @@
-"""Folds for validation that keep groups of samples together."""
+"""Splits for validation that spread each class evenly and keep groups of samples together.
+
+A class's only group is never held out, since nothing else could teach that class.
+"""
 
 import numpy as np
 
@@ -8,17 +11,22 @@ NEVER_HELD = -1
 def assign_folds(
     labels: np.ndarray, groups: np.ndarray, count: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """Return each sample's fold, with each class spread evenly. Both arrays count from 0.
-
-    A class's only group is never held out, since nothing else could teach that class.
-    """
-    firsts = np.unique(groups, return_index=True)[1]
-    order = rng.permutation(len(firsts))
-    order = order[np.argsort(labels[firsts[order]], kind="stable")]
-    order = order[~np.isin(order, groups[is_alone(labels, groups)])]
-    folds = np.full(len(firsts), NEVER_HELD)
+    """Return each sample's fold, or `NEVER_HELD`. Labels and groups count from 0."""
+    order, _ = _shuffled_groups(labels, groups, rng)
+    folds = np.full(groups.max() + 1, NEVER_HELD)
     folds[order] = np.arange(len(order)) % count
     return folds[groups]
+
+
+def hold_out(
+    labels: np.ndarray, groups: np.ndarray, share: float, rng: np.random.Generator
+) -> np.ndarray:
+    """Mark about ``share`` of each class's groups: at least one, and never all."""
+    labels, groups = (np.unique(x, return_inverse=True)[1] for x in (labels, groups))
+    order, classes = _shuffled_groups(labels, groups, rng)
+    sizes = np.bincount(classes)[classes]
+    quotas = np.minimum(np.maximum(np.rint(share * sizes), 1), sizes - 1)
+    return np.isin(groups, order[ranks_within(classes) < quotas])
 
 
 def is_alone(labels: np.ndarray, groups: np.ndarray) -> np.ndarray:
@@ -26,3 +34,25 @@ def is_alone(labels: np.ndarray, groups: np.ndarray) -> np.ndarray:
     some_group = np.empty(labels.max() + 1, groups.dtype)
     some_group[labels] = groups
     return np.bincount(labels, groups != some_group[labels])[labels] == 0
+
+
+def ranks_within(keys: np.ndarray) -> np.ndarray:
+    """Return, for each entry, how many earlier entries equal it."""
+    order, ranks = np.argsort(keys, kind="stable"), np.empty(len(keys), np.intp)
+    ranks[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
+    return ranks
+
+
+def _shuffled_groups(
+    labels: np.ndarray, groups: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the groups that may be held out, shuffled within each class, and their classes.
+
+    A group with several classes counts for the rarest of them.
+    """
+    rare_first = np.argsort(np.bincount(labels)[labels], kind="stable")
+    classes = labels[rare_first[np.unique(groups[rare_first], return_index=True)[1]]]
+    order = rng.permutation(len(classes))
+    order = order[np.argsort(classes[order], kind="stable")]
+    order = order[~np.isin(order, groups[is_alone(labels, groups)])]
+    return order, classes[order]

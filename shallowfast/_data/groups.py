@@ -1,41 +1,72 @@
 """Which images must stay together in validation: those of one group, and copies."""
 
 import zlib
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
+from numpy.typing import ArrayLike
 
+from shallowfast._data.copies import join, join_near_copies
 from shallowfast._data.images import Images
+from shallowfast._support.runtime import serial_blas
+
+# More near copies than this, if they are most of their class, are just what the class looks like.
+_MAX_COPIES = 10
 
 
-def find_groups(images: Images, groups: Any) -> np.ndarray:
-    """Return each image's group, counted from 0, with the groups of identical images joined."""
+class Grouping(NamedTuple):
+    groups: np.ndarray  # of each image, counted from 0 in order of appearance
+    n_near_copies: int  # the images that nearly repeat another, not counting one of each set
+
+
+def find_groups(
+    images: Images,
+    groups: ArrayLike | None = None,
+    threads: int = 1,
+    labels: np.ndarray | None = None,
+) -> Grouping:
+    """Join the given groups with exact copies, and with near copies that have the same label.
+
+    An image whose group is missing (None, NaN or "") is a group of its own.
+    """
+    rows = np.arange(len(images))
+    given = rows if groups is None else _first_of_group(groups, len(images))
+    labels = 0 * rows if labels is None else np.unique(labels, return_inverse=True)[1]
+    images.require_finite()
     # A chance collision of checksums only keeps two more images together.
-    copies = np.unique(images.map(_checksums, 2**20), return_inverse=True)[1]
-    if groups is None:
-        return _in_order_of_appearance(copies)
-    if np.shape(groups) != (len(images),):
+    exact = np.unique(images.map(_checksums, 2**20), return_inverse=True)[1]
+    with serial_blas():
+        near = join_near_copies(images, exact, labels, threads)
+    is_copy = np.bincount(near)[near] <= np.maximum(np.bincount(labels)[labels] / 2, _MAX_COPIES)
+    copies = join(exact, rows[is_copy], _first_of_key(near)[is_copy])
+    firsts = _first_of_key(join(copies, rows, given))
+    return Grouping(np.unique(firsts, return_inverse=True)[1], int(exact.max() - copies.max()))
+
+
+def _first_of_group(groups: ArrayLike, n_images: int) -> np.ndarray:
+    """Return, for each image, the first row that has its group."""
+    names = np.asarray(groups, object)
+    if names.shape != (n_images,):
         raise ValueError(
-            f"groups has shape {np.shape(groups)}, but there are {len(images)} images. Pass one "
-            "group for each."
+            f"groups has shape {names.shape}, but there are {n_images} images. Pass one group for "
+            "each."
         )
-    try:
-        given = np.unique(groups, return_inverse=True)[1]
-    except TypeError:
-        raise ValueError("The groups are of mixed types, or some are missing.") from None
-    links = sparse.coo_array(
-        (np.ones(len(images)), (given, len(images) + copies)), (2 * len(images),) * 2
+    firsts: dict[object, int] = {}
+    return np.array(
+        [row if _is_missing(x) else firsts.setdefault(x, row) for row, x in enumerate(names)]
     )
-    return _in_order_of_appearance(
-        sparse.csgraph.connected_components(links, directed=False)[1][given]
-    )
+
+
+def _is_missing(name: object) -> bool:
+    # NaN and NaT differ from themselves, and comparing pandas' NA gives no truth value at all.
+    is_itself = name == name
+    return name is None or not (isinstance(is_itself, bool | np.bool_) and is_itself) or name == ""
 
 
 def _checksums(pixels: np.ndarray) -> np.ndarray:
     return np.array([zlib.crc32(np.ascontiguousarray(image).data) for image in pixels])
 
 
-def _in_order_of_appearance(keys: np.ndarray) -> np.ndarray:
+def _first_of_key(keys: np.ndarray) -> np.ndarray:
     _, firsts, inverse = np.unique(keys, return_index=True, return_inverse=True)
-    return np.argsort(np.argsort(firsts))[inverse]
+    return firsts[inverse]

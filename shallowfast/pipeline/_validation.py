@@ -28,7 +28,7 @@ def estimate_accuracy(fitted: ImagePipeline, data: TrainingSet, share: float) ->
         return None if math.isnan(own) else Estimate(own, "cross-validation", held)
     if not share:
         return None
-    groups = find_groups(check_images(data.images), data.groups)
+    groups = find_groups(check_images(data.images), data.groups).groups
     is_held = hold_out(data.labels, groups, share)
     if not is_held.any() or len(np.unique(data.labels[~is_held])) < 2:
         return None
