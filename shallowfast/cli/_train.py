@@ -115,8 +115,9 @@ def train(
             note(f"The model cannot be trained without the held-out images: {error}")
             estimate = None
     seconds = time.perf_counter() - start
-    choices: list[str] = getattr(pipeline.estimator_, "_choices", list)()
-    caveats: list[str] = getattr(pipeline.estimator_, "_caveats", list)()
+    choices: list[str] = getattr(pipeline.estimator_, "choices", list)()
+    own = getattr(pipeline.estimator_, "validation", None)
+    caveats: list[str] = own().remarks() if own else []
 
     if as_json:
         say_json(

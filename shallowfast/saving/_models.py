@@ -67,8 +67,6 @@ def check_shallow_classifier(model: Any) -> None:
 def check_auto_classifier(model: Any) -> None:
     expect_inputs(model)
     expect_classes(model)
-    expect_type("unvalidated_classes_", model.unvalidated_classes_, np.ndarray)
-    expect(model.unvalidated_classes_.ndim == 1, "unvalidated_classes_ is not a list of classes")
     chosen = model.best_estimator_
     expect_type("best_estimator_", chosen, ShallowClassifier)
     expect(

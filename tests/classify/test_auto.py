@@ -8,14 +8,14 @@ from scipy import special
 from sklearn.base import clone
 from sklearn.datasets import load_digits
 from sklearn.exceptions import NotFittedError
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import recall_score
 
 import shallowfast as sf
 from oracles import textures
-from shallowfast._data.folds import assign_folds
 from shallowfast.classify.auto._calibration import calibrate
+from shallowfast.classify.auto._classifier import _plan_folds
 from shallowfast.classify.auto._efforts import EFFORTS
-from shallowfast.classify.auto._jury import _RIDGE, Jury, unit_gram
+from shallowfast.classify.auto._ridge import _RIDGE, LeaveGroupOutRidge, unit_gram
 from shallowfast.classify.auto._search import _sample
 
 DIGITS = load_digits()
@@ -83,16 +83,18 @@ def test_symmetry_is_used_only_where_it_holds(rng):
 
 
 def test_copies_and_groups_do_not_leak(rng):
-    parts, labels = rng.uniform(0, 255, (60, 12, 12)), np.arange(60) % 2
+    parts, labels = rng.uniform(0, 255, (60, 24, 24)), np.arange(60) % 2
     X, y, groups = np.tile(parts, (3, 1, 1)), np.tile(labels, 3), np.tile(np.arange(60), 3)
-    shots = X + rng.normal(0, 1, X.shape)
+    shots = np.concatenate([parts, parts[:, ::-1], parts[:, :, ::-1]])
     assert fast().fit(shots, y).estimated_accuracy_ > 0.9  # the leak that groups must stop
     assert fast().fit(shots, y, groups=groups.astype(str)).estimated_accuracy_ < 0.65
-    assert fast().fit(X, y).estimated_accuracy_ < 0.65
     assert fast().fit(X, y, groups=np.arange(180)).estimated_accuracy_ < 0.65
+    model = fast().fit(X * rng.uniform(0.8, 1, (180, 1, 1)) + rng.normal(0, 2, X.shape), y)
+    assert model.estimated_accuracy_ < 0.65
+    assert "Found 120 near copies" in model.report()
 
 
-def test_one_image_a_class_gives_a_model_and_no_estimate():
+def test_one_image_per_class_gives_a_model_and_no_estimate():
     X, y = textures(30, (24, 24))
     model = sf.AutoClassifier().fit(X[:3], y[:3])
     assert np.isnan(model.estimated_accuracy_)
@@ -100,15 +102,34 @@ def test_one_image_a_class_gives_a_model_and_no_estimate():
     assert model.score(X[3:], y[3:]) > 0.8
 
 
-def test_a_rare_class_is_found():
-    X, y = DIGITS.images, DIGITS.target
-    common, rare = np.flatnonzero(y == 3), np.flatnonzero(y == 8)
-    rows = np.r_[common[:150], rare[:3]]
-    model = sf.AutoClassifier().fit(X[rows], y[rows])
-    assert model.score(X[common[150:]], y[common[150:]]) > 0.85
-    assert model.score(X[rare[3:]], y[rare[3:]]) > 0.4
-    others = np.r_[common[150:], rare[3:]]
-    assert roc_auc_score(y[others], model.predict_proba(X[others])[:, 1]) > 0.9
+def test_a_rare_class_counts_as_much_as_a_common_one(rng):
+    X, y = DIGITS.images + rng.normal(0, 5, DIGITS.images.shape), DIGITS.target
+    common, rare = (rng.permutation(np.flatnonzero(y == digit)) for digit in (3, 8))
+    rows, others = np.r_[common[:120], rare[:8]], np.r_[common[120:], rare[8:]]
+    balanced, plain = (
+        recall_score(y[others], model.fit(X[rows], y[rows]).predict(X[others]), average=None)
+        for model in (fast(), fast(class_weight=None))
+    )
+    assert balanced.min() > 0.65
+    assert plain[1] < balanced[1] - 0.2
+
+
+def test_classes_that_do_not_differ_are_reported_as_guesswork(rng, digits_model):
+    model = fast().fit(rng.uniform(0, 255, (200, 12, 12)), ["good"] * 190 + ["bad\x1b[2J"] * 10)
+    assert model.estimated_balanced_accuracy_ < 0.65
+    assert "no better than guessing" in model.report()
+    assert "no better than guessing" not in digits_model.report()
+    assert f"  bad\\x1b[2J       10  {model.recall_[0]:6.1%}" in model.report().splitlines()
+
+
+def test_recall_is_that_of_the_held_out_probabilities(digits_model):
+    probabilities, y = digits_model.held_out_proba_, DIGITS.target[:1200]
+    held = ~np.isnan(probabilities[:, 0])
+    assert held.sum() == digits_model.n_held_out_
+    expected = recall_score(y[held], probabilities[held].argmax(axis=1), average=None)
+    assert_allclose(digits_model.recall_, expected)
+    assert_array_equal(digits_model.class_sizes_, np.bincount(y))
+    assert expected.mean() - 0.01 < digits_model.estimated_balanced_accuracy_ <= expected.mean()
 
 
 def test_mixed_sizes_flat_rows_and_unlabelled_images(rng):
@@ -122,13 +143,13 @@ def test_mixed_sizes_flat_rows_and_unlabelled_images(rng):
 
 
 def test_photographs_are_never_copied_whole(rng):
-    tiles, y = textures(6, (30, 40, 3))
+    tiles, y = textures(9, (30, 40, 3))
     X = [tile.repeat(100, axis=0).repeat(100, axis=1) for tile in tiles]
     tracemalloc.start()
-    accuracy = fast().fit(X, y).score(X, y)
+    predicted = fast().fit(X[:6], y[:6]).predict(X[6:])
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert accuracy == 1
+    assert_array_equal(predicted, y[6:])
     assert peak < 3 * X[0].nbytes
 
 
@@ -144,7 +165,7 @@ def test_bad_input_is_named():
     for model, arguments, message in [
         (sf.AutoClassifier("quick"), (X, y), "effort"),
         (fast(), (X, y, [0, 1]), "groups has shape"),
-        (fast(), (X, y, np.array([None, *"abcdefgh"])), "mixed types"),
+        (fast(class_weight="even"), (X, y), "class_weight"),
         (fast(), (X, 0 * y), "only one class"),
         (fast(), (X * np.nan, y), "NaN"),
         (fast(), (X.reshape(9, -1), y), "image_shape"),
@@ -153,7 +174,7 @@ def test_bad_input_is_named():
             model.fit(*arguments)
 
 
-def test_the_jury_equals_refitting_without_each_group(rng):
+def test_the_closed_form_equals_refitting_without_each_group(rng):
     labels, groups = np.arange(24) % 3, np.r_[np.arange(12), np.arange(12) // 4 + 12]
     gram = unit_gram(rng.standard_normal((24, 30)) + 2 * np.eye(30)[labels])
     targets, predicted = np.eye(3)[labels], np.zeros((24, 3))
@@ -163,25 +184,23 @@ def test_the_jury_equals_refitting_without_each_group(rng):
         predicted[held] = kernel[held][:, ~held] @ duals
     wanted, got = targets - 1 / 3, predicted - 1 / 3
     expected = np.square(wanted - got * np.vdot(wanted, got) / np.vdot(got, got)).sum(axis=1)
-    judgement = Jury(labels, groups).judge(gram)
-    assert_allclose(judgement.losses, expected, atol=1e-4)
-    assert_array_equal(judgement.correct, predicted.argmax(axis=1) == labels)
+    scores = LeaveGroupOutRidge(labels, groups).score(gram)
+    assert_allclose(scores.losses, expected, atol=1e-4)
+    assert_array_equal(scores.correct, predicted.argmax(axis=1) == labels)
 
 
 def test_calibration_recovers_the_odds(rng):
     scores, sizes = rng.standard_normal((20_000, 3)), np.array([10, 100, 1000])
     truth = special.softmax(2 * scores + 0.5 * np.log(sizes), axis=1)
     labels = (truth.cumsum(axis=1) < rng.random((20_000, 1))).sum(axis=1)
-    gain, offsets = calibrate(scores, labels, sizes)
+    gain, offsets = calibrate(scores, labels, sizes, np.ones(3))
     assert_allclose(special.softmax(gain * scores + offsets, axis=1), truth, atol=0.03)
 
 
-def test_folds_keep_groups_whole_and_lone_groups_in_training(rng):
-    labels, groups = np.r_[np.arange(60) % 2, 2, 2], np.r_[np.arange(60) % 20, 20, 20]
-    folds = assign_folds(labels, groups, 5, rng)
-    assert_array_equal(folds[:60], folds[groups[:60]])
-    assert_array_equal(folds[60:], -1)
-    assert_array_equal(np.bincount(2 * folds[:60] + labels[:60]), 6)
+def test_a_rare_class_in_a_large_set_is_held_out_whole(rng):
+    labels = np.r_[np.zeros(20_000, int), np.ones(8, int)]
+    assert (_plan_folds(labels, np.arange(20_008), rng)[20_000:] >= 0).all()
+    assert np.sum(_plan_folds(np.arange(20_000) % 2, np.arange(20_000), rng) >= 0) == 4000
 
 
 def test_the_search_samples_rare_classes_and_distinct_groups(rng):
@@ -207,12 +226,16 @@ def test_the_report_names_what_the_estimate_cannot_see():
     assert "leaves out 1 class(es): 8." in model.report()
 
 
-def test_the_estimate_from_two_images_a_class_is_that_of_one():
-    digits, rng = load_digits(), np.random.default_rng(0)
-    X, y = digits.images[:1000], digits.target[:1000]
-    rows = np.concatenate([rng.choice(np.flatnonzero(y == c), 2, False) for c in range(10)])
-    model = sf.AutoClassifier().fit(X[rows], y[rows])
-    assert model.estimated_accuracy_ > 0.4
+def test_the_estimate_from_two_images_per_class_is_that_of_one(rng):
+    X, y = DIGITS.images, DIGITS.target
+    estimates, accuracies = [], []
+    for _ in range(12):
+        rows = np.array([rng.choice(np.flatnonzero(y == c), 2, False) for c in range(10)])
+        model = fast().fit(X[rows.ravel()], y[rows.ravel()])
+        from_one = clone(model.best_estimator_).fit(X[rows[:, 0]], y[rows[:, 0]])
+        estimates.append(model.estimated_accuracy_)
+        accuracies.append(from_one.score(X[::6], y[::6]))
+    assert np.mean(estimates) == pytest.approx(np.mean(accuracies), abs=0.06)
     assert "too low" in model.report()
 
 

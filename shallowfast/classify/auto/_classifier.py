@@ -1,33 +1,33 @@
 """The estimator: a search, then a `ShallowClassifier` whose held-out scores calibrate it."""
 
-import math
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import special
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 
 from shallowfast._base.decision import ScoringClassifier, best_classes
-from shallowfast._base.estimator import Estimator, require_fitted
-from shallowfast._base.network import forget_fit, read_images
+from shallowfast._base.estimator import Estimator, all_or_nothing, require_fitted
+from shallowfast._base.network import read_images
 from shallowfast._data.dask_arrays import blockwise
-from shallowfast._data.folds import NEVER_HELD, assign_folds
+from shallowfast._data.folds import NEVER_HELD, assign_folds, ranks_within
 from shallowfast._data.groups import find_groups
-from shallowfast._data.labels import check_labels
+from shallowfast._data.labels import check_class_weight, check_labels
+from shallowfast._data.validation import Validation, summarize_validation
 from shallowfast._support.checks import check_choice, make_rng
 from shallowfast._support.progress import progress
 from shallowfast._support.ranges import even_slices
 from shallowfast._support.runtime import allocate, serial_blas, thread_count, with_jobs
 from shallowfast._support.tasks import map_tasks
+from shallowfast._support.types import ClassWeight, ImagesLike, Seed
 from shallowfast.classify.auto._calibration import all_classes, calibrate
-from shallowfast.classify.auto._efforts import EFFORTS, Effort, describe
+from shallowfast.classify.auto._efforts import EFFORTS, describe
 from shallowfast.classify.auto._search import choose
 from shallowfast.classify.svm import ShallowClassifier, Trial
 
-_FOLDS = 10
-# Folds are held out until they have had so many images, and none need be larger than the most.
-_LEAST_HELD, _MOST_HELD = 1000, 4000
+_FOLDS, _MAX_FOLD_SIZE = 10, 4000
+# Folds are held out until this many images have been, and this many of each rare class.
+_MIN_HELD_OUT, _MIN_HELD_OUT_IF_RARE = 1000, 25
 _TOL = 0.03
 
 
@@ -38,6 +38,8 @@ class AutoClassifier(ScoringClassifier, TransformerMixin, Estimator):
     ----------
     effort : {"fast", "balanced", "best"}, default="balanced"
         More effort compares more candidates, and combines more and wider networks.
+    class_weight : "balanced", dict or None, default="balanced"
+        By default every class counts equally, however few its images. With None every image does.
     image_shape : tuple, optional
         The shape of each row of a 2-D ``X``.
     random_state : int, RandomState or None, default=0
@@ -51,33 +53,61 @@ class AutoClassifier(ScoringClassifier, TransformerMixin, Estimator):
     best_estimator_ : ShallowClassifier
         What was chosen, fitted on all the images.
     classes_ : array of shape (n_classes,)
-    estimated_accuracy_ : float
-        On held-out images, less the optimism of having chosen on them. NaN if no class has two
-        groups of images.
-    n_held_out_, n_compared_ : int
-        The images behind that estimate, and the candidates behind the choice.
+    class_sizes_, recall_ : arrays of shape (n_classes,)
+        Each class's training images, and the share of its held-out images that were recognised.
+    estimated_accuracy_, estimated_balanced_accuracy_ : float
+        The accuracy and the mean recall on held-out images, less the optimism of having chosen on
+        them. NaN if no class has two groups of images.
+    held_out_proba_ : array of shape (n_images, n_classes)
+        Each training image's probabilities while it was held out; NaN if it never was.
+    n_held_out_, n_compared_, n_near_copies_ : int
+        The images behind the estimates, the candidates behind the choice, and the images that
+        nearly repeat another.
     unvalidated_classes_ : array
-        The classes of which no image was held out, so that the estimate says nothing of them.
+        The classes of which no image was held out, so that the estimates say nothing of them.
     gain_, offsets_ : float and array
         ``decision_function`` is the SVM's scores times the gain, plus the offsets.
     """
+
+    best_estimator_: ShallowClassifier
+    gain_: float
+    offsets_: np.ndarray
+    n_compared_: int
+    n_near_copies_: int
+    class_sizes_: np.ndarray
+    n_held_out_: int
+    recall_: np.ndarray
+    estimated_accuracy_: float
+    estimated_balanced_accuracy_: float
+    beats_guessing_: bool
+    held_out_rows_: np.ndarray
+    held_out_scores_: np.ndarray
 
     def __init__(
         self,
         effort: str = "balanced",
         *,
-        image_shape: Any = None,
-        random_state: Any = 0,
+        class_weight: ClassWeight = "balanced",
+        image_shape: tuple[int, ...] | None = None,
+        random_state: Seed = 0,
         n_jobs: int | None = None,
         verbose: bool = False,
     ) -> None:
         self.effort = effort
+        self.class_weight = class_weight
         self.image_shape = image_shape
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any, groups: Any = None, X_unlabeled: Any = None) -> "AutoClassifier":
+    @all_or_nothing
+    def fit(
+        self,
+        X: ImagesLike,
+        y: ArrayLike,
+        groups: ArrayLike | None = None,
+        X_unlabeled: ImagesLike | None = None,
+    ) -> "AutoClassifier":
         """Choose, train and calibrate.
 
         Parameters
@@ -85,16 +115,17 @@ class AutoClassifier(ScoringClassifier, TransformerMixin, Estimator):
         X : array of shape (n, H, W) or (n, H, W, channels), or a list of images of any sizes
         y : array of shape (n,)
         groups : array of shape (n,), optional
-            Images of one group, such as shots of one part, are validated together. So are copies.
+            Images of one group, such as shots of one part, are validated together. So are copies
+            and near copies.
         X_unlabeled : images, optional
             Further images for the filters to learn from.
         """
         effort = EFFORTS[check_choice("effort", self.effort, EFFORTS)]
         rng, threads = make_rng(self.random_state), thread_count(self.n_jobs)
-        forget_fit(self)
         images = read_images(self, X, reset=True)
         classes, labels = check_labels(y, len(images), type(self).__name__)
-        groups = find_groups(images, groups)
+        class_weights = check_class_weight(self.class_weight, classes, labels, np.ones(len(labels)))
+        groups, self.n_near_copies_ = find_groups(images, groups, threads, labels)
         with serial_blas(), progress("Comparing networks", None, self.verbose) as advance:
             choice = choose(images, labels, groups, effort, rng, threads, advance)
 
@@ -108,28 +139,35 @@ class AutoClassifier(ScoringClassifier, TransformerMixin, Estimator):
         ]
         model = ShallowClassifier(
             networks,
+            class_weight=self.class_weight,
             tol=_TOL,
-            cache_size=1.1 * effort.feature_bytes / 1e9,
+            cache_size=1.1 * effort.max_feature_bytes / 1e9,
             random_state=int(rng.integers(2**31)),
             n_jobs=self.n_jobs,
             verbose=self.verbose,
         )
-        trial = _plan_trial(labels, groups, effort, rng)
+        trial = Trial(_plan_folds(labels, groups, rng), effort.cost_multiples, caution=1.0)
         verdict = model._fit(images, classes[labels], None, X_unlabeled, trial)
         assert verdict is not None
-        held = labels[verdict.rows]
         with serial_blas():
-            self.gain_, self.offsets_ = calibrate(verdict.scores, held, np.bincount(labels))
-        correct = best_classes(self.gain_ * verdict.scores + self.offsets_) == held
-        self.estimated_accuracy_ = (
-            max(float(correct.mean()) - choice.optimism, 0.0) if len(held) else math.nan
+            self.gain_, self.offsets_ = calibrate(
+                verdict.scores, labels[verdict.rows], np.bincount(labels), class_weights
+            )
+        self.held_out_rows_ = verdict.rows
+        self.held_out_scores_ = (self.gain_ * verdict.scores + self.offsets_).astype(np.float32)
+        predicted = best_classes(self.held_out_scores_)
+        found = summarize_validation(
+            classes, labels, verdict.rows, predicted, groups=groups, optimism=choice.optimism
         )
-        self.classes_, self.n_held_out_, self.n_compared_ = classes, len(held), choice.n_compared
-        self.unvalidated_classes_ = np.delete(classes, held)
+        self.classes_, self.n_compared_ = classes, choice.n_compared
+        self.class_sizes_, self.n_held_out_ = found.class_sizes, found.n_held_out
+        self.recall_, self.beats_guessing_ = found.recall, found.beats_guessing
+        self.estimated_accuracy_ = found.accuracy
+        self.estimated_balanced_accuracy_ = found.balanced_accuracy
         self.best_estimator_ = model.set_params(C=model.C_, n_jobs=None, verbose=False)
         return self
 
-    def _scores(self, X: Any) -> np.ndarray:
+    def _scores(self, X: ImagesLike) -> np.ndarray:
         require_fitted(self, "best_estimator_")
         images = read_images(self, X, reset=False)
         model = with_jobs(self.best_estimator_, thread_count(self.n_jobs))
@@ -137,12 +175,12 @@ class AutoClassifier(ScoringClassifier, TransformerMixin, Estimator):
         return self.gain_ * model._scores(images) + self.offsets_
 
     @blockwise
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: ImagesLike) -> np.ndarray:
         """Return calibrated probabilities of shape ``(n, n_classes)``."""
         return special.softmax(all_classes(self._scores(X)), axis=1)
 
     @blockwise
-    def transform(self, X: Any) -> np.ndarray:
+    def transform(self, X: ImagesLike) -> np.ndarray:
         """Return the chosen networks' float32 features, side by side."""
         require_fitted(self, "best_estimator_")
         images = read_images(self, X, reset=False)
@@ -151,30 +189,49 @@ class AutoClassifier(ScoringClassifier, TransformerMixin, Estimator):
         ]
         return parts[0] if len(parts) == 1 else _side_by_side(parts, thread_count(self.n_jobs))
 
-    def _choices(self) -> list[str]:
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
+        """Return a name for each column of ``transform``."""
+        require_fitted(self, "best_estimator_")
+        count = self.best_estimator_.coef_.shape[1]
+        return np.array([f"autoclassifier{i}" for i in range(count)], object)
+
+    @property
+    def held_out_proba_(self) -> np.ndarray:
+        probabilities = np.full((self.class_sizes_.sum(), len(self.classes_)), np.nan)
+        scores = all_classes(self.held_out_scores_.astype(np.float64))
+        probabilities[self.held_out_rows_] = special.softmax(scores, axis=1)
+        return probabilities
+
+    @property
+    def unvalidated_classes_(self) -> np.ndarray:
+        return self.classes_[np.isnan(self.recall_)]
+
+    def choices(self) -> list[str]:
+        """Return each chosen network's settings in words."""
+        require_fitted(self, "best_estimator_")
         return [describe(net) for net in self.best_estimator_.nets_]
 
-    def _caveats(self) -> list[str]:
-        caveats, missed = [], self.unvalidated_classes_.tolist()
-        if missed and self.n_held_out_:
-            names = ", ".join(map(str, missed[:5])) + (", …" if len(missed) > 5 else "")
-            caveats.append(f"The estimate leaves out {len(missed):,} class(es): {names}.")
-        if 0 < self.n_held_out_ < min(4 * (len(self.classes_) - len(missed)), _LEAST_HELD):
-            caveats.append("With so few images a class, the estimate is likely to be too low.")
-        return caveats
+    def validation(self) -> Validation:
+        """Return the figures from the held-out images, class by class."""
+        require_fitted(self, "best_estimator_")
+        return Validation(
+            self.classes_,
+            self.class_sizes_,
+            self.recall_,
+            self.n_held_out_,
+            self.estimated_accuracy_,
+            self.estimated_balanced_accuracy_,
+            self.beats_guessing_,
+            self.n_near_copies_,
+        )
 
     def report(self) -> str:
-        """Return what was chosen and how well it is expected to do, in a few lines."""
-        require_fitted(self, "best_estimator_")
-        choices = [f"  {line}" for line in self._choices()]
-        if not self.n_held_out_:
-            return "\n".join(
-                ["No class has two distinct images or groups to validate on. By default:", *choices]
-            )
+        """Return what was chosen and how well it is expected to do on each class."""
+        choices = [f"  {line}" for line in self.choices()]
         cost = self.best_estimator_.C_
-        chosen = f"Compared {self.n_compared_} candidates, and chose C={cost:.3g} on:"
-        estimate = f"{self.estimated_accuracy_:.1%}, from {self.n_held_out_:,} held-out images"
-        return "\n".join([chosen, *choices, f"Estimated accuracy: {estimate}.", *self._caveats()])
+        heading = f"Compared {self.n_compared_} candidates, and chose C={cost:.3g} on:"
+        heading = heading if self.n_compared_ else "By default:"
+        return "\n".join([heading, *choices, *self.validation().lines()])
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "best_estimator_")
@@ -200,14 +257,17 @@ def _side_by_side(parts: list[np.ndarray], threads: int) -> np.ndarray:
     return joined
 
 
-def _plan_trial(
-    labels: np.ndarray, groups: np.ndarray, effort: Effort, rng: np.random.Generator
-) -> Trial:
-    count = max(_FOLDS if len(labels) <= _LEAST_HELD else _FOLDS // 2, len(labels) // _MOST_HELD)
+def _plan_folds(labels: np.ndarray, groups: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return each image's fold. Of a large set, only the first few folds are held out."""
+    count = _FOLDS if len(labels) <= _MIN_HELD_OUT else _FOLDS // 2
+    count = max(count, len(labels) // _MAX_FOLD_SIZE)
     # With more folds than a class has groups, the held-out image's class would be the rarest.
     sizes = np.bincount(labels[np.unique(groups, return_index=True)[1]], minlength=labels.max() + 1)
-    count = min(count, max(int(np.median(sizes[labels])), 2))
-    folds = assign_folds(labels, groups, count, rng)
-    held = np.cumsum(np.bincount(folds[folds != NEVER_HELD]))
-    folds[folds > np.searchsorted(held, _LEAST_HELD)] = NEVER_HELD
-    return Trial(folds, effort.cost_multiples, caution=1.0)
+    typical_size = int(np.median(sizes[labels]))
+    folds = assign_folds(labels, groups, min(count, max(typical_size, 2)), rng)
+    rows = np.argsort(folds, kind="stable")[np.sum(folds == NEVER_HELD) :]
+    is_needed = (sizes[labels[rows]] < typical_size / 3) & (
+        ranks_within(labels[rows]) < _MIN_HELD_OUT_IF_RARE
+    )
+    is_needed[:_MIN_HELD_OUT] = True
+    return np.where(folds <= folds[rows[is_needed]].max(initial=0), folds, NEVER_HELD)
