@@ -26,8 +26,9 @@ from shallowfast.features.hashing._unsupervised import CFRELM, DCTNet, PCANet, R
 from shallowfast.features.pooled._cdsae import CDSAE
 from shallowfast.features.pooled._cosine import CosineCKN
 from shallowfast.features.pooled._kmeans import KMeansNet
-from shallowfast.io._catalog import ImageSet
-from shallowfast.io._loading import ImageFileError, load_images
+from shallowfast.io._catalog import ImageFileError
+from shallowfast.io._loading import load_images
+from shallowfast.io._sources import ImageSet, list_images
 from shallowfast.pipeline._extraction import Extraction
 from shallowfast.pipeline._pipeline import ImagePipeline
 from shallowfast.pipeline._predictions import predict_files
@@ -71,6 +72,7 @@ __all__ = [
     "WeightedLowRankSRC",
     "WhitenedPCA",
     "instruction_set",
+    "list_images",
     "load",
     "load_images",
     "ops",

@@ -41,12 +41,11 @@ def open_model(path: Path, jobs: int | None) -> "ImagePipeline":
 
 
 def open_data(sources: list[str]) -> "Catalog":
-    from shallowfast.io import SYSTEM_NAMES, Catalog
+    from shallowfast.io import list_images
 
-    # A shell's * takes these in.
-    catalog = Catalog([x for x in sources if Path(x).name.lower() not in SYSTEM_NAMES])
-    if catalog.skipped:
-        note(f"Found {count(len(catalog), 'image')}, and {catalog.describe_skipped()}")
+    catalog = list_images(sources, warn=False)
+    for remark in catalog.notes:
+        note(remark)
     return catalog
 
 

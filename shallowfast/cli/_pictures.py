@@ -40,13 +40,14 @@ def _pictures(
 ) -> Iterator[tuple[str, Callable[[], Any]]]:
     from shallowfast import plot
     from shallowfast._base.composition import feature_makers, side_by_side
-    from shallowfast.io import read_sample
+    from shallowfast.io import for_estimator, read_all
 
     estimator = model.estimator_
     yield "filters", lambda: plot.filters(estimator)
     if data is None:
         return
-    images, labels = read_sample(data, model._preparation, _MOST_SAMPLES)
+    data = data.sample(_MOST_SAMPLES)
+    images, labels = for_estimator(read_all(data, model._preparation).images), data.complete_labels
     yield "codes", lambda: plot.codes(estimator, images[0])
     yield "saliency", lambda: plot.saliency([images[0]])
     yield "evidence", lambda: plot.evidence(estimator, images[0])

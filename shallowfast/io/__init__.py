@@ -1,52 +1,41 @@
 """Folders, tables and decoding. Nothing here knows an estimator."""
 
 from shallowfast.io._arrays import array_file
-from shallowfast.io._catalog import Catalog, given_column
-from shallowfast.io._decoders import Crew, decode_ahead
-from shallowfast.io._decoding import Decoded, Items, Pixels, decode
-from shallowfast.io._folders import SYSTEM_NAMES
-from shallowfast.io._loading import (
-    ImageFileError,
+from shallowfast.io._catalog import Catalog, ImageFileError
+from shallowfast.io._decoding import Decoded, decode, decode_batches, in_order
+from shallowfast.io._loading import read_all, read_readable
+from shallowfast.io._preparation import (
+    CHANNELS,
+    WHITE_OF_BITS,
+    Pixels,
+    Preparation,
     check_preparation,
-    column_of,
-    complete_labels,
     converted,
     count_sizes,
     for_estimator,
-    read_all,
-    read_readable,
-    read_sample,
-    require_labels,
     settle_pixels,
 )
-from shallowfast.io._ordered import in_order
-from shallowfast.io._preparation import CHANNELS, WHITE_OF_BITS, Preparation
+from shallowfast.io._sources import ImageSet, list_images
 
 __all__ = [
     "CHANNELS",
-    "SYSTEM_NAMES",
     "WHITE_OF_BITS",
     "Catalog",
-    "Crew",
     "Decoded",
     "ImageFileError",
-    "Items",
+    "ImageSet",
     "Pixels",
     "Preparation",
     "array_file",
     "check_preparation",
-    "column_of",
-    "complete_labels",
     "converted",
     "count_sizes",
     "decode",
-    "decode_ahead",
+    "decode_batches",
     "for_estimator",
-    "given_column",
     "in_order",
+    "list_images",
     "read_all",
     "read_readable",
-    "read_sample",
-    "require_labels",
     "settle_pixels",
 ]

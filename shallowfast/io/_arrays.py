@@ -1,5 +1,6 @@
 """Reading images from NumPy's files."""
 
+import itertools
 import os
 import re
 import zipfile
@@ -11,8 +12,11 @@ from typing import Any
 import numpy as np
 
 _ARRAY_FILE = re.compile(r"(?is)(.*\.npy)|(.*\.npz)(?::(\w+))?")
-_IMAGE_KEYS = ("X", "x", "images", "data", "arr_0")
-_LABEL_KEYS = ("y", "Y", "labels", "target", "arr_1")
+_KEYS = (
+    ("X", "x", "images", "imgs", "data", "arr_0"),
+    ("y", "Y", "labels", "target", "targets", "arr_1"),
+    ("groups",),
+)
 
 
 def array_file(source: str) -> str | None:
@@ -31,21 +35,28 @@ def read_arrays(source: str) -> tuple[np.ndarray, Any, Any]:
     path = array_file(source) or source
     if path.lower().endswith(".npy"):
         return read_array(path), None, None
-    suffix = source[len(path) :].replace(":", "_")
+    part = source[len(path) + 1 :]
     with _named_errors(path), open(path, "rb") as file, np.lib.npyio.NpzFile(file) as archive:
-        keys = archive.files
+        keys = {_split_key(key): key for key in archive.files}
         images, labels, groups = (
-            next((archive[name + suffix] for name in names if name + suffix in keys), None)
-            for names in (_IMAGE_KEYS, _LABEL_KEYS, ("groups",))
+            next((archive[keys[name, part]] for name in names if (name, part) in keys), None)
+            for names in _KEYS
         )
-        if images is None and len(keys) == 1 and not suffix:
-            images = archive[keys[0]]
+        if images is None and len(keys) == 1 and not part:
+            images = archive[archive.files[0]]
     if images is None:
-        parts = [key.partition("_") for key in keys]
-        choices = [f"{path}:{part}" for name, _, part in parts if name in _IMAGE_KEYS and part]
+        choices = [f"{path}:{part}" for name, part in keys if name in _KEYS[0] and part]
         advice = f"Choose {' or '.join(choices)}" if choices else "Name the images X, the labels y"
-        raise ValueError(f"{path} holds the arrays {', '.join(keys)}. {advice}.")
+        raise ValueError(f"{path} holds the arrays {', '.join(keys.values())}. {advice}.")
     return images, labels, groups
+
+
+def _split_key(key: str) -> tuple[str, str]:
+    """Return what an array holds and its part: X_train and train_X both give ("X", "train")."""
+    for name in itertools.chain(*_KEYS):
+        if match := re.fullmatch(f"{name}(?:_(.+))?|(.+)_{name}", key):
+            return name, match[1] or match[2] or ""
+    return key, ""
 
 
 @contextmanager

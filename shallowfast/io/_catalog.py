@@ -1,226 +1,129 @@
-"""A list of images, wherever they are, that is read a few rows at a time."""
+"""A list of images with their labels, before any is decoded."""
 
-import bisect
-import hashlib
-import itertools
-import marshal
 import os
-import statistics
 import zlib
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
-import joblib
 import numpy as np
-from PIL import Image
 
-from shallowfast._data.images import check_images
-from shallowfast.io._arrays import array_file, read_array, read_arrays
-from shallowfast.io._decoding import Items, from_pillow
-from shallowfast.io._folders import extension, walk
-from shallowfast.io._tables import TABLE_EXTENSIONS, read_table
+from shallowfast.io._arrays import read_array
 
-Row = tuple[str, Any, Any]  # path, label, group
-
-_BLOCK_ROWS = 1024
+_MAX_NAMED = 5
 
 
-@dataclass(frozen=True, eq=False)
-class ImageSet:
-    """Images in memory, as `load_images` returns them.
+class ImageFileError(ValueError):
+    """Some images cannot be used. ``causes`` maps the path of each to the reason."""
+
+    def __init__(self, causes: dict[str, str]) -> None:
+        super().__init__(causes)
+        self.causes = causes
+
+    def __str__(self) -> str:
+        named = [f"{path} ({cause})" for path, cause in self.causes.items()]
+        more = f", and {len(named) - _MAX_NAMED:,} more" if len(named) > _MAX_NAMED else ""
+        return f"{len(named):,} image(s) cannot be used: {', '.join(named[:_MAX_NAMED])}{more}."
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Catalog:
+    """The images that `list_images` found. A slice or an array of indices selects some.
 
     Attributes
     ----------
-    images : array of shape (n, H, W) or (n, H, W, channels), or a list if the sizes differ
-    labels : array of shape (n,), or None
     paths : list of str
-        For an image of an array, the file's path and the index, as in ``digits.npy[7]``.
-    groups : array of shape (n,), or None
+    labels, groups : array of shape (n,), or None
+        An image that has none has None.
+    notes : tuple of str
+        What was skipped, and what was assumed.
     """
 
-    images: Any
-    labels: np.ndarray | None
+    items: Any  # a list of paths, arrays and Pillow images, or one (n, H, W, channels) array
     paths: list[str]
+    labels: np.ndarray | None = None
     groups: np.ndarray | None = None
+    notes: tuple[str, ...] = ()
+    label_problem: str | None = None  # raised only when labels are needed, so not by predict
+    is_decoded: bool = False  # The arrays came from load_images, so they are in RGB order.
+    working_folder: str = field(default_factory=os.getcwd)
 
     def __len__(self) -> int:
         return len(self.paths)
 
-    def __repr__(self) -> str:
-        classes = "no labels" if self.labels is None else f"{len(set(self.labels))} classes"
-        return f"<ImageSet of {len(self):,} images, {classes}>"
+    def __getitem__(self, rows: slice | np.ndarray) -> Self:
+        def pick(values: Any) -> Any:
+            if isinstance(values, list) and not isinstance(rows, slice):
+                return [values[row] for row in rows]
+            return None if values is None else values[rows]
+
+        columns = ("items", "paths", "labels", "groups")
+        return replace(self, **{name: pick(getattr(self, name)) for name in columns})
+
+    def sample(self, count: int) -> Self:
+        """Return up to ``count`` rows from all over the catalog, the first among them."""
+        return self[np.linspace(0, len(self) - 1, min(count, len(self)), dtype=int)]
+
+    def without(self, rows: Iterable[int]) -> Self:
+        dropped = list(rows)
+        return self[np.delete(np.arange(len(self)), dropped)] if dropped else self
+
+    def labelled(self, labels: Any = None, groups: Any = None) -> Self:
+        """Replace the labels or the groups, with values or with those of a ``.npy`` file."""
+        if labels is not None:
+            self = replace(self, labels=self._column(labels, "labels"), label_problem=None)
+        return self if groups is None else replace(self, groups=self._column(groups, "groups"))
+
+    def _column(self, values: Any, name: str) -> np.ndarray:
+        if isinstance(values, str | os.PathLike):
+            values = read_array(os.fsdecode(values))
+        column = np.asarray(values)
+        if column.dtype.kind == "U" and any(x != x for x in values if isinstance(x, float)):
+            column = np.asarray(values, object)  # NumPy spelled a missing value as "nan".
+        if column.shape not in ((len(self),), (len(self), 1)):
+            raise ValueError(f"There are {len(self):,} images, but {name} of shape {column.shape}.")
+        return column.ravel().astype(str) if column.dtype.kind == "S" else column.ravel()
+
+    @property
+    def complete_labels(self) -> np.ndarray | None:
+        """The labels, if every image has one."""
+        if self.labels is None or self.labels.dtype != object:
+            return self.labels
+        return None if any(label is None for label in self.labels) else self.labels
+
+    def require_labels(self) -> np.ndarray:
+        """Return a label for every image, or say why there is none."""
+        if self.label_problem or self.labels is None:
+            raise ValueError(
+                self.label_problem
+                or "The images have no labels. Put them in one folder per class, list them in a "
+                "CSV file with the columns path and label, or pass the labels."
+            )
+        if self.complete_labels is None:
+            missing = [x for x, label in zip(self.paths, self.labels, strict=True) if label is None]
+            raise ValueError(
+                f"{len(missing):,} image(s) have no label, such as {missing[0]}. Give each a class "
+                "folder or a label, or leave it out."
+            )
+        return self.labels
+
+    def stamps(self) -> list[str]:
+        """Return for each row a text that changes when its image does; "" for a missing file."""
+        return [self._stamp(item) for item in self.items]
+
+    def _stamp(self, item: Any) -> str:
+        if not isinstance(item, str):
+            return f"{zlib.crc32(np.ascontiguousarray(item).data):x}"
+        try:
+            status = os.stat(os.path.join(self.working_folder, item))
+        except (OSError, ValueError):
+            return ""
+        return f"{status.st_size}-{status.st_mtime_ns}"
+
+    def error(self, causes: dict[int, str]) -> ImageFileError:
+        return ImageFileError({self.paths[row]: cause for row, cause in causes.items()})
 
 
-class _Files:
-    """A block of files. Compressed, a row takes a few bytes, so that millions can be listed."""
-
-    def __init__(self, rows: list[Row]) -> None:
-        self.count, self.folder = len(rows), os.path.join(os.getcwd(), "")
-        self.packed = zlib.compress(marshal.dumps(rows), 1)
-
-    def rows(self, span: slice) -> list[Row]:
-        return marshal.loads(zlib.decompress(self.packed))[span]
-
-    def items(self, span: slice) -> Items:
-        return [x if os.path.isabs(x) else self.folder + x for x, _, _ in self.rows(span)]
-
-    def stamp(self) -> Any:
-        return self.rows(slice(None)), [_stamp(str(x)) for x in self.items(slice(None))]
-
-
-class _Array:
-    """Images that are in memory, or mapped into it."""
-
-    def __init__(
-        self, name: str, images: Any, labels: Any = None, groups: Any = None, paths: Any = None
-    ) -> None:
-        self.name, self.images, self.paths = name, _checked(name, images), paths
-        self.count = len(self.images)
-        self.labels = _column(labels, self.count, "labels")
-        self.groups = _column(groups, self.count, "groups")
-
-    def rows(self, span: slice) -> list[Row]:
-        numbers = range(self.count)[span]
-        paths = self.paths[span] if self.paths else [f"{self.name}[{i}]" for i in numbers]
-        labels, groups = (
-            [None] * len(numbers) if x is None else x[span].tolist()
-            for x in (self.labels, self.groups)
-        )
-        return list(zip(paths, labels, groups, strict=True))
-
-    def items(self, span: slice) -> Items:
-        return self.images[span]
-
-    def stamp(self) -> Any:
-        file = array_file(self.name)
-        return self.name, _stamp(file) if file else joblib.hash((self.images, self.labels))
-
-
-class Catalog:
-    """The images that a source names. Making one decodes nothing."""
-
-    def __init__(self, source: Any) -> None:
-        self.skipped: Counter[str] = Counter()  # files that are not images, by extension
-        self._parts = list(self._find(source))
-        self._starts = [0, *itertools.accumulate(part.count for part in self._parts)]
-        self.n_files = sum(part.count for part in self._parts if isinstance(part, _Files))
-        if not len(self):
-            sources = source if isinstance(source, list | tuple) else [source]
-            names = ", ".join(map(str, sources[:3])) or "the input"
-            others = f" ({self.describe_skipped()})" if self.skipped else ""
-            raise ValueError(f"There are no images in {names}{others}.")
-
-    @classmethod
-    def of(cls, source: Any) -> "Catalog":
-        return source if isinstance(source, Catalog) else cls(source)
-
-    def __len__(self) -> int:
-        return self._starts[-1]
-
-    def rows(self, span: range) -> list[Row]:
-        return [row for part, own in self._cut(span) for row in part.rows(own)]
-
-    def items(self, span: range) -> Items:
-        pieces = [part.items(own) for part, own in self._cut(span)]
-        return pieces[0] if len(pieces) == 1 else [item for piece in pieces for item in piece]
-
-    def spread(self, count: int) -> list[range]:
-        """Return up to ``count`` single rows from all over the catalog, the first among them."""
-        rows = np.unique(np.linspace(0, len(self) - 1, count, dtype=int)).tolist()
-        return [range(row, row + 1) for row in rows]
-
-    def sample(self, count: int) -> Items:
-        return [self.items(row)[0] for row in self.spread(count)]
-
-    def typical_file_bytes(self) -> float:
-        stamps = [_stamp(x) for x in self.sample(5) if isinstance(x, str)] if self.n_files else []
-        return statistics.median([stamp[0] for stamp in stamps if stamp] or [0])
-
-    def fingerprint(self) -> str:
-        """Return a digest of the rows, and of each file's size and time of change."""
-        digest = hashlib.sha256()
-        for part in self._parts:
-            digest.update(ascii(part.stamp()).encode())
-        return digest.hexdigest()
-
-    def describe_skipped(self) -> str:
-        kinds = ", ".join(kind or "no extension" for kind, _ in self.skipped.most_common(5))
-        return f"skipped {self.skipped.total():,} file(s) of other types: {kinds}"
-
-    def _cut(self, span: range) -> Iterator[tuple[_Files | _Array, slice]]:
-        first = bisect.bisect_right(self._starts, span.start) - 1
-        for index in range(first, bisect.bisect_left(self._starts, span.stop)):
-            start = self._starts[index]
-            yield self._parts[index], slice(max(span.start - start, 0), span.stop - start)
-
-    def _find(self, source: Any) -> Iterator[_Files | _Array]:
-        if isinstance(source, ImageSet):
-            yield _Array("", source.images, source.labels, source.groups, source.paths)
-            return
-        if _is_path(source):
-            source = [source]
-        elif getattr(source, "ndim", 1) == 1:  # also a generator, or a column of a data frame
-            source = list(source)
-        if not isinstance(source, list) or (source and not any(map(_is_path, source))):
-            yield _Array("", source)
-            return
-        if not all(map(_is_path, source)):
-            raise ValueError("The input mixes paths with other values. Pass paths, or images.")
-        paths = [str(os.fsdecode(path)) for path in source]  # NumPy's strings are a subclass
-        if len(paths) == 1 and not array_file(paths[0]):
-            os.stat(paths[0])  # A lone, missing path is a slip rather than a damaged file.
-        for are_arrays, run in itertools.groupby(paths, lambda path: bool(array_file(path))):
-            if are_arrays:
-                yield from (_Array(path, *read_arrays(path)) for path in run)
-            else:
-                rows = (row for path in run for row in self._files(path))
-                while block := list(itertools.islice(rows, _BLOCK_ROWS)):
-                    yield _Files(block)
-
-    def _files(self, path: str) -> Iterable[Row]:
-        if os.path.isdir(path):
-            return walk(path, self.skipped)
-        if extension(path) in (".xlsx", ".xls", ".ods"):
-            raise ValueError(f'{path} is a workbook. Save it as "CSV UTF-8".')
-        return read_table(path) if extension(path) in TABLE_EXTENSIONS else [(path, None, None)]
-
-
-def given_column(values: Any, count: int, name: str) -> np.ndarray | None:
-    """Check labels or groups that come apart from the images, as values or as a ``.npy`` file."""
-    return _column(read_array(os.fsdecode(values)) if _is_path(values) else values, count, name)
-
-
-def _column(values: Any, count: int, name: str) -> np.ndarray | None:
-    if values is None:
-        return None
-    column = np.asarray(values)
-    if column.shape not in ((count,), (count, 1)):
-        raise ValueError(f"There are {count:,} images, but {name} of shape {column.shape}.")
-    return column.ravel().astype(str) if column.dtype.kind == "S" else column.ravel()
-
-
-def _checked(name: str, images: Any) -> Any:
-    """Return an array or a list of images, each with an axis of channels."""
-    if isinstance(images, list):
-        arrays = (from_pillow(x) if isinstance(x, Image.Image) else np.asarray(x) for x in images)
-        return [_checked(name, image[None])[0] for image in arrays]
-    if np.ndim(images) not in (3, 4):
-        raise ValueError(
-            f"{name or 'The input'} has shape {np.shape(images)}, but images must be "
-            "(n, height, width) or (n, height, width, channels)."
-        )
-    return check_images(images).groups[0].pixels
-
-
-def _is_path(value: Any) -> bool:
-    return isinstance(value, str | os.PathLike)
-
-
-def _stamp(path: str) -> tuple[int, int] | None:
-    with suppress(OSError, ValueError):
-        status = os.stat(path)
-        return status.st_size, status.st_mtime_ns
-    return None
+def as_column(values: list[Any]) -> np.ndarray | None:
+    """Return labels or groups as an array, or None if no row has one."""
+    return None if all(value is None for value in values) else np.array(values)

@@ -1,35 +1,27 @@
-"""From files to prepared pixels, on Pillow."""
+"""From a catalog to prepared pixels, in order, on threads."""
 
-import math
-import sys
-from collections.abc import Callable, Sequence
+import itertools
+import os
+import statistics
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import Image
 
-from shallowfast.io._preparation import Preparation, Size
+from shallowfast._support.ranges import split
+from shallowfast._support.runtime import thread_count
+from shallowfast.io._catalog import Catalog
+from shallowfast.io._formats import TOO_LARGE, from_pillow, read_image
+from shallowfast.io._preparation import Pixels, Preparation, stacked
 
-MAX_PIXELS = 80_000_000
-EXTENSIONS = frozenset(
-    {".bmp", ".gif", ".png", ".tif", ".tiff", ".webp"}
-    | {".jfif", ".jpe", ".jpeg", ".jpg"}
-    | {".pbm", ".pgm", ".pnm", ".ppm"}
-)
-# Pillow knows many more, and hands some of them to other programs.
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
-_TOO_LARGE = f"it has more than the limit of {MAX_PIXELS:,} pixels"
-_QUARTER_TURNS = (5, 6, 7, 8)
-_OTHER_BYTE = {
-    f"{mode};16{order}": f"{mode};16{other}"
-    for mode in ("RGB", "RGBA", "RGBX")
-    for order, other in ("BL", "LB", "NB" if sys.byteorder == "little" else "NL")
-}
-
-# Paths and (height, width, channels) arrays, or one (n, height, width, channels) array.
-Items = Sequence[str | np.ndarray] | np.ndarray
-Pixels = list[np.ndarray] | np.ndarray
+# This much of a file keeps one more thread busy outside the GIL. More would only queue for it.
+_BYTES_PER_THREAD = 2048
+_BYTES_PER_TASK, _MAX_IMAGES_PER_TASK = 2**19, 256
 
 
 @dataclass
@@ -56,133 +48,81 @@ class Decoded:
         return cls(images, errors, sum(part.n_resized for part in parts))
 
 
-def stacked(images: list[np.ndarray]) -> Pixels:
-    """Return one array if the images have one shape and type, and otherwise the list."""
-    return np.array(images) if len({(x.shape, x.dtype) for x in images}) == 1 else images
-
-
 def decode(
-    items: Items, preparation: Preparation, is_cancelled: Callable[[], bool] = bool
+    catalog: Catalog, preparation: Preparation, is_cancelled: Callable[[], bool] = bool
 ) -> Decoded:
-    """Prepare each item, and note the cause where one cannot be."""
+    """Prepare each image on this thread, and note the cause where one cannot be."""
+    items = catalog.items if isinstance(catalog.items, list) else np.asarray(catalog.items)
+    is_bgr = preparation.channel_order == "bgr" and not catalog.is_decoded
+
+    def in_rgb_order(pixels: np.ndarray) -> np.ndarray:
+        return pixels[..., ::-1] if is_bgr and pixels.shape[-1] == 3 else pixels
+
     if isinstance(items, np.ndarray) and preparation.keeps(items.shape[1:3]):
-        return Decoded(preparation.convert(items))
+        return Decoded(preparation.convert(in_rgb_order(items)))
     images, errors, n_resized = [], {}, 0
     for row, item in enumerate(items):
         if is_cancelled():
             break
         try:
             if isinstance(item, str):
-                pixels, original = _read(item, preparation)
+                with open(os.path.join(catalog.working_folder, item), "rb", buffering=0) as file:
+                    pixels, size, reduction = read_image(file.read(), preparation)
             else:
-                pixels, original = preparation.resize_array(item), item.shape[:2]
-            images.append(preparation.convert(pixels))
-            n_resized += pixels.shape[:2] != original
+                pixels = from_pillow(item) if isinstance(item, Image.Image) else in_rgb_order(item)
+                size, reduction = pixels.shape[:2], 1
+            images.append(preparation.convert(preparation.resize(pixels, size, reduction)))
+            n_resized += images[-1].shape[:2] != size
         except MemoryError:
             raise
-        except Exception as error:  # Pillow's parsers raise nearly any type on damaged data.
+        except Exception as error:  # Parsers raise nearly any type on damaged data.
             errors[row] = _cause(error)
     return Decoded(stacked(images), errors, n_resized)
 
 
-def _read(path: str, preparation: Preparation) -> tuple[np.ndarray, Size]:
-    """Return a file's first frame, upright and resized, and the size that it had."""
-    with open(path, "rb") as file:
-        image = Image.open(file, formats=_FORMATS)
-        if image.width * image.height > MAX_PIXELS:
-            raise ValueError(_TOO_LARGE)
-        is_deep = _has_16_bit_colour(image)
-        orientation, original = image.getexif().get(ExifTags.Base.Orientation, 1), None
-        if image.format in ("JPEG", "MPO"):
-            original = image.size if orientation in _QUARTER_TURNS else image.size[::-1]
-            _draft(image, original, preparation.target(original))
-        _load_upright(image, orientation)
-        if is_deep:
-            pixels = _with_low_bytes(image, Image.open(file, formats=_FORMATS), orientation)
-            return preparation.resize_array(pixels), pixels.shape[:2]
-    original = original or (image.height, image.width)
-    if image.mode[0] not in "IF":
-        return _array(preparation.resize(_opaque(image), preparation.target(original))), original
-    return preparation.resize_array(_deep_grey(image, image.format)), original
-
-
-def from_pillow(image: Image.Image) -> np.ndarray:
-    """Return an open image as its file would be read: upright, and grey or RGB."""
-    upright = ImageOps.exif_transpose(image)
-    assert upright is not None
-    return _deep_grey(upright, image.format) if image.mode[0] in "IF" else _array(_opaque(upright))
-
-
-def _array(image: Image.Image) -> np.ndarray:
-    return np.atleast_3d(np.asarray(image))
-
-
-def _deep_grey(image: Image.Image, file_format: str | None) -> np.ndarray:
-    # Pillow widens 16-bit PGM files to 32 bits.
-    is_16_bit = image.mode.startswith("I;16") or (
-        image.mode == "I" and file_format in ("PPM", "PNG")
+def decode_batches(
+    catalog: Catalog, batches: Iterable[range], preparation: Preparation, n_jobs: int | None
+) -> Generator[Decoded, None, None]:
+    """Yield each batch of rows decoded, while threads work on about one batch more."""
+    size = max(1, statistics.median(_n_bytes(catalog, x) for x in catalog.sample(5).items))
+    threads = min(thread_count(n_jobs), 1 + int(size // _BYTES_PER_THREAD))
+    step = int(np.clip(_BYTES_PER_TASK // size, 1, _MAX_IMAGES_PER_TASK))
+    tasks = [list(split(batch, step)) for batch in batches]
+    cancelled, pool = threading.Event(), ThreadPoolExecutor(threads)
+    futures = (
+        pool.submit(decode, catalog[rows.start : rows.stop], preparation, cancelled.is_set)
+        for rows in itertools.chain(*tasks)
     )
-    pixels = _array(image).astype(np.uint16 if is_16_bit else np.float32)
-    if "transparency" in image.info:
-        pixels[pixels == image.info["transparency"]] = 65535
-    if not is_16_bit and not np.isfinite(pixels).all():
-        raise ValueError("it has pixels that are NaN or infinite")
-    return pixels
+    parts = in_order(futures, 2 * threads + max(map(len, tasks), default=0))
+    try:
+        for batch in tasks:
+            yield Decoded.join(list(itertools.islice(parts, len(batch))))
+    finally:
+        cancelled.set()
+        pool.shutdown(cancel_futures=True)
 
 
-def _load_upright(image: Image.Image, orientation: int) -> None:
-    image.load()
-    if orientation != 1:
-        ImageOps.exif_transpose(image, in_place=True)
+def in_order(futures: Iterable[Any], ahead: int) -> Iterator[Any]:
+    """Yield the results of futures that are made on demand, at most ``ahead`` in advance."""
+    pending: deque[Any] = deque()
+    for future in futures:
+        pending.append(future)
+        if len(pending) > ahead:
+            yield pending.popleft().result()
+    while pending:
+        yield pending.popleft().result()
 
 
-def _raw_mode(tile: Any) -> Any:
-    return tile[3][0] if isinstance(tile[3], tuple) else tile[3]
-
-
-def _has_16_bit_colour(image: Any) -> bool:
-    return bool(image.tile) and _raw_mode(image.tile[0]) in _OTHER_BYTE
-
-
-def _with_low_bytes(high: Image.Image, low: Any, orientation: int) -> np.ndarray:
-    """Pillow keeps the high byte of 16-bit colour. Told the other byte order, it keeps the low."""
-    for index, tile in enumerate(low.tile):
-        mode = _OTHER_BYTE[_raw_mode(tile)]
-        low.tile[index] = tile._replace(
-            args=(mode, *tile.args[1:]) if isinstance(tile.args, tuple) else mode
-        )
-    _load_upright(low, orientation)
-    pixels = np.asarray(high).astype(np.uint16) << 8 | np.asarray(low)
-    if high.mode == "RGBA":
-        return np.rint(65535 - (65535 - pixels[..., :3]) * (pixels[..., 3:] / 65535)).astype(
-            np.uint16
-        )
-    if "transparency" in high.info:
-        pixels[(pixels == high.info["transparency"]).all(axis=2)] = 65535
-    return pixels
-
-
-def _draft(image: Image.Image, original: Size, target: Size) -> None:
-    """Have a JPEG decoded at down to an eighth of its size, if that still covers the target."""
-    if (scale := max(target[0] / original[0], target[1] / original[1])) <= 0.5:
-        image.draft(None, (math.ceil(image.width * scale), math.ceil(image.height * scale)))
-
-
-def _opaque(image: Image.Image) -> Image.Image:
-    """Return the image as grey or RGB, with white behind what is transparent."""
-    is_gray = image.mode in ("1", "L", "LA")
-    if image.mode == "P":
-        palette = image.getpalette() or []
-        is_gray = palette[0::3] == palette[1::3] == palette[2::3]
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    mode = "L" if is_gray else "RGB"
-    return image if image.mode == mode else image.convert(mode)
+def _n_bytes(catalog: Catalog, item: Any) -> int:
+    if not isinstance(item, str):
+        return item.width * item.height if isinstance(item, Image.Image) else item.size
+    path = os.path.join(catalog.working_folder, item)
+    return os.path.getsize(path) if os.path.isfile(path) else 0
 
 
 def _cause(error: Exception) -> str:
     if isinstance(error, Image.UnidentifiedImageError):
-        return "it is not a PNG, JPEG, TIFF, BMP, PGM, GIF or WebP image"
+        return "it is not a PNG, JPEG, TIFF, BMP, PGM, GIF, WebP, AVIF or HEIC image"
     if isinstance(error, Image.DecompressionBombError | Image.DecompressionBombWarning):
-        return _TOO_LARGE
+        return TOO_LARGE
     return getattr(error, "strerror", None) or str(error) or type(error).__name__

@@ -1,58 +1,145 @@
-"""Finding the images in a folder."""
+"""Finding the images in a folder, and their classes."""
 
 import os
+import re
 import stat
 import unicodedata
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import takewhile
+from pathlib import Path
 
-from shallowfast.io._decoding import EXTENSIONS
+import numpy as np
 
-Entry = tuple[str, str | None, str | None]  # path, label, group
+from shallowfast.io._catalog import Catalog, as_column
+from shallowfast.io._decoding import decode
+from shallowfast.io._preparation import Preparation
 
+EXTENSIONS = (
+    *(".avif", ".bmp", ".gif", ".heic", ".heif", ".jfif", ".jpe", ".jpeg", ".jpg"),
+    *(".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"),
+)
 SYSTEM_NAMES = {"thumbs.db", "desktop.ini", "__macosx", "$recycle.bin", "@eadir"}
+_TOOL_FOLDERS = (".git", ".ipynb_checkpoints", ".thumbnails")
+_DOCUMENTS = {".csv", ".json", ".md", ".safetensors", ".tsv", ".txt", ".xml", ".yaml"}
+_SPLIT = re.compile(r"(?<![a-z])(?:(train)(?:ing)?|(test)(?:ing)?|(val)(?:id(?:ation)?)?)(?![a-z])")
+_MASK = re.compile(r"(?i)(?:^|[\W_])(?:masks?|gt|ground.?truth|seg(?:mentations?)?)[\W_\d]*$")
+
+Notes = dict[str, bool]  # For each remark, whether it may have cost images and so needs a warning.
+Tree = dict[tuple[str, ...], list[str]]  # the images' names, by the folders that lead to them
 
 
-def extension(path: str) -> str:
-    return os.path.splitext(path)[1].lower()
+def is_image_name(name: str) -> bool:
+    return name.lower().endswith(EXTENSIONS)
 
 
-def as_label(text: str) -> str | None:
-    # macOS spells the accents in a name as separate characters.
-    return unicodedata.normalize("NFC", text) or None
+def composed(text: str) -> str:
+    """Join letters and their accents, which macOS keeps apart in the names of files."""
+    return unicodedata.normalize("NFC", text)
 
 
-def walk(
-    folder: str, skipped: Counter[str], label: str | None = None, above: tuple[str, ...] = ()
-) -> Iterator[Entry]:
-    """Yield images by name, labelled by their topmost folder. Count other files by extension."""
-    if (real := os.path.realpath(folder)) in above:  # a link back up
+def read_folder(folder: str, notes: Notes, may_unwrap: bool) -> Catalog:
+    """List a folder's images by name, each labelled by its topmost folder."""
+    tree = find_images(folder, notes)
+    depth = 0
+    if may_unwrap and len(tree) > 1:
+        levels = takewhile(lambda names: len(set(names)) == 1, zip(*tree, strict=False))
+        shared = tuple(names[0] for names in levels)
+        if depth := 0 if shared in tree else len(shared):
+            notes[f"The classes are the folders in {os.path.join(folder, *shared)}."] = False
+    paths: list[str] = []
+    labels: list[str | None] = []
+    children = defaultdict(set)
+    for parts, names in tree.items():
+        prefix = os.path.join(folder, *parts, "")
+        paths += [prefix + name for name in names]
+        labels += [composed(parts[depth]) if parts else None] * len(names)
+        for level in range(depth, len(parts)):
+            children[parts[:level]].add(parts[level])
+    for parts, names in ((key, sorted(value)) for key, value in children.items()):
+        if splits := _splits(names):
+            found = f"{', '.join(splits)} in {os.path.join(folder, *parts)} look like parts of a"
+            if len(parts) == depth:
+                return Catalog(paths, paths, label_problem=f"{found} data set. Pass one of them.")
+            notes[f"{found} data set, and are read together."] = True
+            break
+    return Catalog(paths, paths, as_column(labels))
+
+
+def _splits(names: Iterable[str]) -> list[str]:
+    """Return the names such as seg_train and seg_test, but not bullet_train and test_tube."""
+    words = {name: re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower() for name in names}
+    kinds = {name: match.lastindex for name, x in words.items() if (match := _SPLIT.search(x))}
+    rests = {re.sub(r"[\W\d_]", "", _SPLIT.sub("", words[name])) for name in kinds}
+    are_alike = len(rests) < len(kinds) or len(kinds) == len(words)
+    return list(kinds) if len(set(kinds.values())) > 1 and are_alike else []
+
+
+def find_images(folder: str, notes: Notes) -> Tree:
+    """Walk a folder, and note all that is left out."""
+    skipped: Counter[str] = Counter()
+    tree = dict(_walk(folder, (), (), skipped, notes))
+    if skipped:
+        kinds = ", ".join(kind or "no extension" for kind, _ in skipped.most_common(5))
+        note = f"In {folder}, skipped {skipped.total():,} file(s) of other types: {kinds}."
+        notes[note] = not skipped.keys() <= _DOCUMENTS
+    masks = {parts: _masks(folder, parts, names) for parts, names in tree.items()}
+    if 0 < (n_masks := sum(map(len, masks.values()))) < sum(map(len, tree.values())):
+        example = next(os.path.join(folder, *parts, min(x)) for parts, x in masks.items() if x)
+        notes[f"Skipped {n_masks:,} mask(s), such as {example}."] = True
+        tree = {parts: [x for x in names if x not in masks[parts]] for parts, names in tree.items()}
+    filled = {parts[:1] for parts, names in tree.items() if names}
+    if empty := [parts[0] for parts in tree if len(parts) == 1 and parts not in filled]:
+        notes[f"In {folder}, skipped folders without images: {', '.join(empty)}."] = True
+    return {parts: names for parts, names in tree.items() if names}
+
+
+def _masks(folder: str, parts: tuple[str, ...], names: list[str]) -> set[str]:
+    """Return the files that are named like masks, unless they look like photographs of masks."""
+    if not any(map(_MASK.search, parts)):
+        names = [x for x in names if _MASK.search(x.rpartition(".")[0])]
+    paths = [os.path.join(folder, *parts, name) for name in names[:3]]
+    images = decode(Catalog(paths, paths), Preparation()).images if paths else []
+    counts = (np.sort(np.unique(image, return_counts=True)[1]) for image in images)
+    is_flat = [x[-8:].sum() > 0.95 * x.sum() for x in counts]
+    return set(names) if is_flat and all(is_flat) else set()
+
+
+def _walk(
+    path: str, parts: tuple[str, ...], above: tuple[Path, ...], skipped: Counter[str], notes: Notes
+) -> Iterator[tuple[tuple[str, ...], list[str]]]:
+    real = Path(os.path.realpath(path))
+    if any(folder.is_relative_to(real) for folder in above):  # a link back up
         return
     names, folders = [], []
-    with os.scandir(folder) as entries:
+    with os.scandir(path) as entries:
         for entry in entries:
-            if _is_hidden(entry):
+            is_file = is_folder = False
+            with suppress(OSError):  # a link to itself
+                is_file, is_folder = entry.is_file(), entry.is_dir()
+            if entry.name.lower() in SYSTEM_NAMES or entry.name in _TOOL_FOLDERS:
                 continue
-            kind = extension(entry.name)
-            if entry.is_dir():
+            if _is_hidden(entry):
+                is_class = is_folder and not parts and os.access(entry, os.R_OK)
+                if is_class and any(map(is_image_name, os.listdir(entry))):
+                    notes[f"Skipped the hidden folder {entry.path}, which holds images."] = True
+            elif is_folder:
                 folders.append(entry.name)
             # A dangling link is listed, to be reported; a pipe would block its reader.
-            elif kind in EXTENSIONS and (entry.is_file() or not os.path.exists(entry)):
+            elif is_image_name(entry.name) and (is_file or not os.path.exists(entry)):
                 names.append(entry.name)
-            else:
-                skipped[kind] += 1
-    names.sort()
-    prefix = os.path.join(folder, "")
-    for name in names:
-        yield prefix + name, label, None
+            elif is_file:
+                skipped[os.path.splitext(entry.name)[1].lower()] += 1
+    yield parts, sorted(names)
     for name in sorted(folders):
-        yield from walk(prefix + name, skipped, label or as_label(name), (*above, real))
+        yield from _walk(os.path.join(path, name), (*parts, name), (*above, real), skipped, notes)
 
 
 def _is_hidden(entry: os.DirEntry[str]) -> bool:
-    if entry.name.startswith(".") or entry.name.lower() in SYSTEM_NAMES:
-        return True
-    return os.name == "nt" and bool(
+    flags = (
         getattr(entry.stat(follow_symlinks=False), "st_file_attributes", 0)
-        & stat.FILE_ATTRIBUTE_HIDDEN
+        if os.name == "nt"
+        else 0
     )
+    return entry.name.startswith(".") or bool(flags & stat.FILE_ATTRIBUTE_HIDDEN)

@@ -1,17 +1,27 @@
 """Bringing images to one size, colour mode and scale."""
 
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from shallowfast._support.checks import check_choice, check_integer, check_pair, is_sequence
+
 Size = tuple[int, int]  # height, width
+Pixels = list[np.ndarray] | np.ndarray  # (height, width, channels) images, listed or stacked
 
 WHITE_OF_BITS = {8: 255, 16: 65535}
 CHANNELS = {"gray": 1, "rgb": 3}
 _LUMA = np.array([0.299, 0.587, 0.114])
+_MAX_AUTO_SIDE = 256
 # A strip stops shrinking once its shorter side is this many times below the limit.
-_WIDEST_ASPECT = 16
+_MAX_ASPECT = 16
+# Averaging blocks of pixels is a fast first step, and is harmless if the filter that follows still
+# shrinks by this factor.
+REDUCING_GAP = 3
 
 
 def white_of(dtype: np.dtype) -> int | None:
@@ -27,12 +37,13 @@ class Preparation:
     crop: bool = False  # reach an exact size by cutting the edges off, not by stretching
     color: str | None = None
     white: int | None = None  # the value that the white of 8-bit and 16-bit images is scaled to
+    channel_order: str = "rgb"  # of the arrays that are given; files are always read as RGB
 
     def target(self, original: Size) -> Size:
         """Return the size that an image ends with."""
         if not isinstance(self.size, int):
             return self.size or original
-        scale = max(self.size / max(original), self.size / _WIDEST_ASPECT / min(original))
+        scale = max(self.size / max(original), self.size / _MAX_ASPECT / min(original))
         if scale >= 1:
             return original
         return max(1, round(original[0] * scale)), max(1, round(original[1] * scale))
@@ -40,25 +51,24 @@ class Preparation:
     def keeps(self, size: Size) -> bool:
         return self.target(size) == size
 
-    def resize(self, image: Image.Image, target: Size) -> Image.Image:
-        (width, height), box = image.size, None
-        if (height, width) == target:
-            return image
+    def resize(self, pixels: np.ndarray, original: Size, reduction: int = 1) -> np.ndarray:
+        """Resize one image, which its decoder may already have shrunk by ``reduction``."""
+        target = self.target(original)
+        if target == original:
+            return pixels
+        (height, width), left, top = original, 0.0, 0.0
         if self.crop:
             # Whole numbers on the side that is kept, so that the box cannot stick out.
             left = max(0, width - height * target[1] / target[0]) / 2
             top = max(0, height - width * target[0] / target[1]) / 2
-            box = (left, top, width - left, height - top)
-        return image.resize(target[::-1], Image.Resampling.BILINEAR, box, reducing_gap=3)
-
-    def resize_array(self, pixels: np.ndarray) -> np.ndarray:
-        """Resize one ``(height, width, channels)`` image of any type."""
-        target = self.target(pixels.shape[:2])
-        if target == pixels.shape[:2]:
-            return pixels
-        planes = np.moveaxis(pixels, 2, 0).astype(np.uint8 if pixels.dtype == np.uint8 else "f")
-        resized = [np.asarray(self.resize(Image.fromarray(plane), target)) for plane in planes]
-        return _like(np.stack(resized, axis=2), pixels.dtype)
+        box: Any = tuple(edge / reduction for edge in (left, top, width - left, height - top))
+        planes = np.moveaxis(pixels, 2, 0).astype("B" if pixels.dtype == "B" else "f", copy=False)
+        is_rgb = pixels.dtype == np.uint8 and len(planes) == 3
+        resized = [
+            Image.fromarray(x).resize(target[::-1], Image.Resampling.BILINEAR, box, REDUCING_GAP)
+            for x in ([pixels] if is_rgb else planes)
+        ]
+        return _like(np.dstack([np.asarray(x) for x in resized]), pixels.dtype)
 
     def convert(self, pixels: np.ndarray) -> np.ndarray:
         """Change the colour mode and the scale of images whose last axis is the channels."""
@@ -97,6 +107,61 @@ class Preparation:
     def describe(self) -> str:
         color = {"gray": "grey", "rgb": "RGB", None: "channels as given"}[self.color]
         return f"{self.describe_size()}; {color}" + (f", 0 to {self.white}" if self.white else "")
+
+
+def check_preparation(size: Any, crop: Any, color: Any, channel_order: Any = "rgb") -> Preparation:
+    """Return what can be done to an image before the others have been seen."""
+    crop = bool(check_choice("crop", crop, (False, True)))
+    check_choice("color", color, ("auto", "gray", "rgb", None))
+    check_choice("channel_order", channel_order, ("rgb", "bgr"))
+    if isinstance(size, str):
+        check_choice("size, if not in pixels,", size, ("auto",))
+        size = _MAX_AUTO_SIDE
+    elif size is not None:
+        size = check_pair("size", size) if is_sequence(size) or crop else size
+        for side in size if isinstance(size, tuple) else [size]:
+            check_integer("size", side, maximum=2**13)
+        size = size if isinstance(size, tuple) else int(size)
+    if crop and not isinstance(size, tuple):
+        raise ValueError("crop needs a size to crop to, such as 64.")
+    return Preparation(size, crop, None if color == "auto" else color, None, channel_order)
+
+
+def settle_pixels(asked: Preparation, color: str | None, sets: Iterable[Pixels]) -> Preparation:
+    """Choose the colour mode, if that is "auto", and the scale that lose nothing."""
+    blocks = [x for images in sets for x in (images if isinstance(images, list) else [images])]
+    if color == "auto":
+        channels = {x.shape[-1] for x in blocks}
+        color = "gray" if channels == {1} else "rgb" if channels <= {1, 3} else None
+    floats = [x for x in blocks if x.dtype.kind == "f"]
+    if floats and all(x.min() >= 0 and x.max() <= 1 for x in floats):
+        return replace(asked, color=color, white=1)
+    white = max(white_of(dtype) or 0 for dtype in {x.dtype for x in blocks})
+    return replace(asked, color=color, white=white or None)
+
+
+def converted(images: Pixels, preparation: Preparation) -> Pixels:
+    if isinstance(images, np.ndarray):
+        return preparation.convert(images)
+    return stacked([preparation.convert(image) for image in images])
+
+
+def count_sizes(images: Pixels) -> Counter[tuple[int, int]]:
+    if isinstance(images, np.ndarray):
+        return Counter({images.shape[1:3]: len(images)})
+    return Counter(image.shape[:2] for image in images)
+
+
+def for_estimator(images: Pixels) -> Pixels:
+    """Drop the axis of channels from grey images."""
+    if isinstance(images, list):
+        return [x[..., 0] if x.shape[-1] == 1 else x for x in images]
+    return images[..., 0] if images.shape[-1] == 1 else images
+
+
+def stacked(images: list[np.ndarray]) -> Pixels:
+    """Return one array if the images have one shape and type, and otherwise the list."""
+    return np.array(images) if len({(x.shape, x.dtype) for x in images}) == 1 else images
 
 
 def _leaves_high_bits_unused(pixels: np.ndarray) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from shallowfast.io import Catalog, ImageFileError, require_labels
+from shallowfast.io import Catalog, ImageFileError
 from shallowfast.pipeline._pipeline import ImagePipeline, label_text
 from shallowfast.pipeline._predictions import predict_batches
 
@@ -67,7 +67,7 @@ class Evaluation:
 
 def evaluate_files(model: ImagePipeline, catalog: Catalog, labels: Any = None) -> Evaluation:
     """Compare labels as text, and leave out the images that fail."""
-    truth = label_text(require_labels(catalog.rows(range(len(catalog))), labels))
+    truth = label_text(catalog.labelled(labels).require_labels())
     known = label_text(model.classes_).tolist() if hasattr(model, "classes_") else None
     if known is not None and set(known).isdisjoint(truth.tolist()):
         raise ValueError(

@@ -28,7 +28,7 @@ from shallowfast._support.checks import check_integer
 from shallowfast._support.progress import progress
 from shallowfast._support.ranges import split
 from shallowfast._support.text import csv_text, from_cell
-from shallowfast.io import Catalog, ImageFileError, count_sizes, decode
+from shallowfast.io import Catalog, ImageFileError, count_sizes, decode, list_images
 from shallowfast.pipeline._pipeline import ImagePipeline
 from shallowfast.pipeline._streaming import Job, Outcome, batch_size, stream
 
@@ -91,7 +91,7 @@ class Extraction:
     ) -> None:
         pipeline = ImagePipeline.from_fitted(model)
         self.folder, self._verbose = Path(folder), pipeline.verbose
-        job, self._catalog = pipeline._job("encode" if codes else "transform"), Catalog.of(source)
+        job, self._catalog = pipeline._job("encode" if codes else "transform"), list_images(source)
         earlier = self._read_manifest()
         self._row = row = _measure(job, self._catalog, codes)
         self._job = replace(job, function=partial(_of_shape, row.shape, job.function))
@@ -107,7 +107,7 @@ class Extraction:
         self._manifest = {
             "format": _FORMAT,
             "model": joblib.hash((_essence(pipeline.estimator_), job.preparation), "sha1"),
-            "input": self._catalog.fingerprint(),
+            "input": joblib.hash(ascii((self._catalog.paths, self._catalog.stamps()))),
             "kind": row.kind,
             "shard_size": shard_size,
             "n_images": self.n_images,
@@ -204,8 +204,8 @@ class Extraction:
         return values[np.cumsum(is_good) * is_good]
 
     def _write(self, path: Path, span: range, values: Any, errors: dict[int, str]) -> None:
-        rows = zip(span, self._catalog.rows(span), strict=True)
-        table = [(name, label, errors.get(row)) for row, (name, label, _) in rows]
+        paths, labels = self._catalog.paths, self._catalog.labels
+        table = [(paths[i], None if labels is None else labels[i], errors.get(i)) for i in span]
         with atomic_write(path.with_suffix(".csv")) as file:
             file.write(csv_text([("path", "label", "error"), *table]).encode())
         with atomic_write(path) as file:
@@ -248,7 +248,7 @@ def _measure(job: Job, catalog: Catalog, codes: bool) -> _RowFormat:
         if (values := outcome.values) is not None:
             break
     else:
-        raise ImageFileError({catalog.rows(range(1))[0][0]: outcome.errors[0]})
+        raise ImageFileError({catalog.paths[0]: outcome.errors[0]})
     if sparse.issparse(values):
         kind, n_bytes = "sparse", values.data.nbytes + values.indices.nbytes + values.indptr.nbytes
     else:

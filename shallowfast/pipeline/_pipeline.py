@@ -27,15 +27,12 @@ from shallowfast.io import (
     Pixels,
     Preparation,
     check_preparation,
-    column_of,
-    complete_labels,
     converted,
     count_sizes,
     for_estimator,
-    given_column,
+    list_images,
     read_all,
     read_readable,
-    require_labels,
     settle_pixels,
 )
 from shallowfast.pipeline._streaming import Job, Outcome, batch_size, stream
@@ -162,14 +159,14 @@ class ImagePipeline(MetaEstimatorMixin, BaseEstimator):
                 f"{type(self.estimator).__name__} cannot learn from unlabelled images. Leave them "
                 "out."
             )
-        catalogs = [Catalog.of(X), *([] if X_unlabeled is None else [Catalog.of(X_unlabeled)])]
-        rows = catalogs[0].rows(range(len(catalogs[0])))
-        labels = complete_labels(rows)  # A transformer may hold a supervised network.
+        catalogs = [list_images(X), *([] if X_unlabeled is None else [list_images(X_unlabeled)])]
+        rows = catalogs[0].labelled(y, groups)
+        labels = rows.complete_labels  # A transformer may hold a supervised network.
         if y is not None or get_tags(self.estimator).target_tags.required:
-            labels = require_labels(rows, y)
+            labels = rows.require_labels()
         if is_classifier(self.estimator):
             check_labels(labels, len(rows), "A classifier")
-        groups = column_of(rows, 2) if groups is None else given_column(groups, len(rows), "groups")
+        groups = rows.groups
 
         sets = [read_all(x, asked, self.n_jobs, self.verbose) for x in catalogs]
         if isinstance(self.size, str):
@@ -185,7 +182,7 @@ class ImagePipeline(MetaEstimatorMixin, BaseEstimator):
             labels,
             _complete_groups(groups),
             unlabeled[0] if unlabeled else None,
-            [row[0] for row in rows],
+            rows.paths,
             preparation,
             sum(x.n_resized for x in sets),
         )
@@ -267,12 +264,11 @@ class ImagePipeline(MetaEstimatorMixin, BaseEstimator):
 
     def _collect(self, method: str, X: Any) -> Any:
         require_fitted(self, "estimator_")
-        catalog, parts = Catalog.of(X), []
+        catalog, parts = list_images(X), []
         with closing(self._stream(method, catalog)) as batches:
             for batch, outcome in batches:
                 if outcome.errors:
-                    rows = catalog.rows(batch)
-                    raise ImageFileError({rows[i][0]: why for i, why in outcome.errors.items()})
+                    raise catalog[batch.start : batch.stop].error(outcome.errors)
                 parts.append(outcome.values)
         return stack(parts)
 
@@ -297,14 +293,14 @@ class ImagePipeline(MetaEstimatorMixin, BaseEstimator):
 
     def fit_transform(self, X: Any, y: Any = None, **fit_parameters: Any) -> Any:
         """Fit, and return the features of ``X``."""
-        catalog = Catalog.of(X)
+        catalog = list_images(X)
         return self.fit(catalog, y, **fit_parameters).transform(catalog)
 
     @available_if(_inner_has("predict"))
     def score(self, X: Any, y: Any = None) -> float:
         """Return the accuracy. Labels are compared as text, so the folder ``7`` is the class 7."""
-        catalog = Catalog.of(X)
-        labels = require_labels(catalog.rows(range(len(catalog))), y)
+        catalog = list_images(X)
+        labels = catalog.labelled(y).require_labels()
         return float(np.mean(label_text(self.predict(catalog)) == label_text(labels)))
 
     def __sklearn_is_fitted__(self) -> bool:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shallowfast.io import Catalog
+from shallowfast.io import list_images
 from shallowfast.pipeline._pipeline import ImagePipeline
 
 
@@ -54,7 +54,7 @@ def predict_batches(
 ) -> Generator[tuple[list[Prediction], int], None, None]:
     """Yield each batch's predictions, and the number of its images that were resized."""
     pipeline = ImagePipeline.from_fitted(model)
-    method, catalog = score_method(pipeline), Catalog.of(source)
+    method, catalog = score_method(pipeline), list_images(source)
     with closing(pipeline._stream(method, catalog, scheduler)) as batches:
         for batch, outcome in batches:
             results = iter(_decide(outcome.values, pipeline.classes_, method == "predict_proba"))
@@ -62,7 +62,7 @@ def predict_batches(
                 Prediction(path, None, None, outcome.errors[row])
                 if row in outcome.errors
                 else Prediction(path, *next(results), None)
-                for row, (path, _, _) in enumerate(catalog.rows(batch))
+                for row, path in enumerate(catalog.paths[batch.start : batch.stop])
             ]
             yield predictions, outcome.n_resized
 

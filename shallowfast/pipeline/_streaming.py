@@ -1,23 +1,19 @@
 """Running a function over a catalog, a bounded batch at a time, past the images that fail."""
 
-import itertools
 from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
 
 from shallowfast._data.stacking import stack
-from shallowfast._support.ranges import split
-from shallowfast._support.runtime import NotEnoughMemoryError, thread_count
+from shallowfast._support.runtime import NotEnoughMemoryError
 from shallowfast.io import (
     Catalog,
-    Crew,
     Decoded,
-    Items,
     Preparation,
     count_sizes,
     decode,
-    decode_ahead,
+    decode_batches,
     for_estimator,
 )
 
@@ -42,7 +38,7 @@ class Job:
     function: Callable[[int | None, Any], Any]  # of n_jobs and the images
     n_jobs: int | None
 
-    def __call__(self, items: Items) -> Outcome:
+    def __call__(self, items: Catalog) -> Outcome:
         return self.apply(decode(items, self.preparation))
 
     def apply(self, decoded: Decoded) -> Outcome:
@@ -85,22 +81,12 @@ def stream(
         from shallowfast.pipeline._cluster import run_on_cluster
 
         # A worker runs a task on each of its threads.
-        outcomes = run_on_cluster(replace(job, n_jobs=1), map(catalog.items, batches), scheduler)
+        outcomes = run_on_cluster(
+            replace(job, n_jobs=1), (catalog[x.start : x.stop] for x in batches), scheduler
+        )
         with closing(outcomes):
             yield from zip(batches, outcomes, strict=True)
         return
-    threads, n_rows = thread_count(job.n_jobs), sum(map(len, batches))
-    longest = max(map(len, batches), default=1)
-    n_files = min(catalog.n_files, n_rows)
-    crew = Crew.for_images(n_rows, n_files, catalog.typical_file_bytes(), threads)
-    step = min(crew.piece_size, longest) if catalog.n_files else longest
-
-    def pieces() -> Iterable[Items]:
-        for items in map(catalog.items, batches):
-            yield from (items[x.start : x.stop] for x in split(range(len(items)), step, even=False))
-
-    decoded = decode_ahead(pieces(), job.preparation, crew, 2 * crew.threads + longest // step)
+    decoded = decode_batches(catalog, batches, job.preparation, job.n_jobs)
     with closing(decoded):
-        for batch in batches:
-            parts = list(itertools.islice(decoded, -(-len(batch) // step)))
-            yield batch, job.apply(Decoded.join(parts))
+        yield from zip(batches, map(job.apply, decoded), strict=True)

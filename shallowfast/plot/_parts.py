@@ -7,7 +7,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from shallowfast._base.composition import image_readers
 from shallowfast._base.network import ImageNetwork
-from shallowfast.io import Catalog, converted, for_estimator, read_all
+from shallowfast.io import converted, for_estimator, list_images, read_all
 from shallowfast.pipeline import ImagePipeline
 
 
@@ -26,7 +26,7 @@ def as_seen(model: Any, image: Any) -> tuple[Any, np.ndarray]:
     """Return the estimator that reads pixels, and the image as it gets them, in a batch of one."""
     if not isinstance(model, ImagePipeline):
         return model, np.asarray(image)[None]
-    preparation, catalog = model._preparation, Catalog.of([image])
+    preparation, catalog = model._preparation, list_images([image])
     if len(catalog) != 1:
         raise ValueError(f"A picture is of one image, but {image} holds {len(catalog):,}.")
     images = converted(read_all(catalog, preparation, 1, False).images, preparation)

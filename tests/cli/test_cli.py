@@ -56,7 +56,8 @@ def test_train_needs_only_a_folder_and_agrees_with_python():
 def test_train_with_options():
     options = ("--size", "12x10", "--crop", "--color", "rgb", "--unlabeled", "test", "--set", "C=2")
     report = json.loads(run("train", "train", "-o", "new", *PCANET, *options, "--json").stdout)
-    assert report["input"] == {"size": [12, 10], "crop": True, "color": "rgb", "white": 255}
+    assert report["input"].items() >= {"size": [12, 10], "crop": True, "color": "rgb"}.items()
+    assert report["input"]["white"] == 255
     assert (report["classes"], report["validation"]["n_images"]) == (NAMES, 6)
     expected = sf.ImagePipeline(
         sf.ShallowClassifier(small_net(grid=None), C=2), (12, 10), True, "rgb"

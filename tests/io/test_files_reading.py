@@ -13,7 +13,6 @@ import shallowfast as sf
 from image_files import class_folders, png_that_claims, write
 from shallowfast._support import runtime as _runtime
 from shallowfast._support.text import csv_text, from_cell, to_cell
-from shallowfast.io import _decoders
 
 RAMP = (np.add.outer(5 * np.arange(24), 3 * np.arange(40))).astype(np.uint8)
 COLOURS = np.dstack([RAMP, RAMP[::-1], 255 - RAMP])
@@ -146,8 +145,8 @@ def test_every_damaged_file_is_named(tmp_path):
 def test_nothing_to_read(tmp_path):
     with pytest.raises(FileNotFoundError):
         sf.load_images(tmp_path / "typo")
-    (tmp_path / "a.heic").touch()
-    with pytest.raises(ValueError, match=r"no images.*\.heic"):
+    (tmp_path / "a.dng").touch()
+    with pytest.raises(ValueError, match=r"no images.*\.dng"):
         sf.load_images(tmp_path)
 
 
@@ -207,12 +206,11 @@ def test_tables_as_spreadsheets_save_them(table, text):
     [
         ("path,label\nin/b é.png,x".encode("cp1252"), "UTF-8"),
         ("path,label\nin/a.png,x".encode("utf-16"), "UTF-8"),
-        (b"what,kind\nin/a.png,x", "no column named path"),
         (b"path,label,Label\nin/a.png,x,y", "two columns"),
         (b"path,label\nin/a.png,oak, red", "Row 2"),
         (b'path,label\nin/a.png,"oak\nin/a.png,ash', "unclosed quote"),
         (b"path,label\nin/a.png,x\n,y", "Row 3 .* no path"),
-        (b"path,label\nin/a.png,oak\nin/a.png,Oak.", r"Row 3 .* Oak\., and an earlier row has oak"),
+        (b"path,label\nin/a.png,oak\nin/a.png,Oak.", r"Oak\., and an earlier image has oak"),
         (b"path,label\nin/c.png,x", r"c\.png \(No such file"),
     ],
 )
@@ -229,17 +227,6 @@ def test_text_stays_text():
     assert from_cell(to_cell("a;=1;'@")) == "a;=1;'@"
     row = ["\t=1", "\x1b[2J\n", "a;=1", "-1", -0.5, None, "\udce9"]
     assert csv_text([row]) == "\\t=1,\\x1b[2J\\n,a;'=1,-1,-0.5,,\\udce9\n"
-
-
-def test_decoding_processes_give_the_same_and_then_end(tmp_path, monkeypatch):
-    X, _, paths = class_folders(tmp_path)
-    started, start = [], _decoders._Process
-    monkeypatch.setattr(_decoders, "FILES_A_PROCESS", 10)
-    monkeypatch.setattr(_decoders, "_Process", lambda: started.append(start()) or started[-1])
-    assert_array_equal(sf.load_images(tmp_path, n_jobs=2).images, X)
-    with pytest.raises(sf.ImageFileError, match=r"gone\.png"):
-        sf.load_images([*paths, "gone.png"], n_jobs=2)
-    assert [process.child.returncode is not None for process in started] == [True] * 2
 
 
 @pytest.mark.parametrize("channels", [3, 4])

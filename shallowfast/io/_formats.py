@@ -1,0 +1,215 @@
+"""From a file's bytes to upright, opaque pixels of shape (height, width, channels).
+
+simplejpeg and imagecodecs take the common formats, as they cost a few microseconds per call and
+release the GIL. tifffile knows the layouts of scientific TIFF. Pillow takes the rest.
+"""
+
+import io
+import logging
+import math
+import re
+import struct
+from contextlib import suppress
+from typing import Any
+
+import imagecodecs
+import numpy as np
+import simplejpeg
+from PIL import ExifTags, Image
+
+from shallowfast.io._preparation import REDUCING_GAP, Preparation, Size, white_of
+
+MAX_PIXELS = 80_000_000
+TOO_LARGE = f"it has more than the limit of {MAX_PIXELS:,} pixels"
+_MAX_TIFF_BYTES = 2**31
+_MAX_JPEG_HEADER_BYTES = 2**18
+# Pillow knows many more, and hands some of them to other programs.
+_PILLOW_FORMATS = ("JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
+_HEIC_BRANDS = (b"ftypheic", b"ftypheix", b"ftyphevc", b"ftypheim", b"ftypheis", b"ftypmif1")
+_XMP_ORIENTATION = re.compile(rb'tiff:Orientation(?:="|>)(\d)')
+_STACKS = {"Z": "depth", "T": "time"}
+
+# Their remarks on metadata would be printed where the program has set up no logging.
+for _library in ("imagecodecs", "tifffile"):
+    logging.getLogger(_library).addHandler(logging.NullHandler())
+
+
+def read_image(data: bytes, preparation: Preparation) -> tuple[np.ndarray, Size, int]:
+    """Return the pixels, the image's full size, and the factor by which they are below that."""
+    if data.startswith(b"\xff\xd8"):
+        try:
+            return _jpeg(data, preparation)
+        except ValueError as error:
+            if "premature end" in str(error).lower():
+                raise ValueError("the file is truncated") from None
+        pixels = _pillow(data)  # CMYK, or a breach of the standard that costs no pixels
+    elif data.startswith(b"\x89PNG"):
+        pixels = _png(data)
+    elif data.startswith((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")):
+        pixels = _tiff(data, wants_all_bands=preparation.color is None)
+    elif data[4:12] in _HEIC_BRANDS and b"avif" not in data[:32]:
+        pixels = _heic(data)
+    else:
+        pixels = _pillow(data)
+    return pixels, pixels.shape[:2], 1
+
+
+def _jpeg(data: bytes, preparation: Preparation) -> tuple[np.ndarray, Size, int]:
+    height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
+    _check_size(height, width)
+    if colours in ("CMYK", "YCCK"):
+        raise ValueError(colours)
+    orientation = _orientation(data[:_MAX_JPEG_HEADER_BYTES], b"Exif\0\0")
+    size = (width, height) if orientation > 4 else (height, width)
+    target, mode = preparation.target(size), "GRAY" if colours == "Gray" else "RGB"
+    if target == size:
+        return _upright(simplejpeg.decode_jpeg(data, mode), orientation), size, 1
+    # The decoder can average blocks of 2, 4 or 8 pixels a side, and then skips most of its work.
+    room = min(size[0] / target[0], size[1] / target[1]) / REDUCING_GAP
+    step = max(x for x in (1, 2, 4, 8) if x <= max(room, 1))
+    smallest = {"min_height": math.ceil(height / step), "min_width": math.ceil(width / step)}
+    return _upright(simplejpeg.decode_jpeg(data, mode, **smallest), orientation), size, step
+
+
+def _png(data: bytes) -> np.ndarray:
+    width, height, _, colour_type = struct.unpack_from(">IIBB", data, 16)
+    _check_size(height, width)
+    if data.rfind(b"IEND") < 0:
+        raise ValueError("the file is truncated")
+    pixels = np.atleast_3d(imagecodecs.png_decode(data))
+    if pixels.shape[2] in (2, 4):
+        pixels = _opaque(pixels)
+    return _upright(
+        _grey_if_so(pixels) if colour_type == 3 else pixels, _orientation(data, b"eXIf")
+    )
+
+
+def _tiff(data: bytes, wants_all_bands: bool) -> np.ndarray:
+    import tifffile  # It takes 25 ms, and most runs need none.
+
+    with tifffile.TiffFile(io.BytesIO(data)) as file:
+        if not file.series:
+            raise ValueError("the file is truncated")
+        series = max(file.series, key=lambda x: x.keyframe.size)  # not a thumbnail
+        page: Any = series.keyframe
+        axes, shape = series.axes, series.shape
+        if axes == "QYX" and series.kind == "shaped" and shape[2] < min(shape[:2]):
+            axes = "YXS"  # tifffile stores an array with many bands one row to a page.
+        sizes = dict(zip(axes, shape, strict=True))
+        sizes["pages"] = sum(x.shape == shape for x in file.series)
+        for axis, count in sizes.items():
+            if axis not in "YXSC" and count > 1:
+                raise ValueError(
+                    f"it is a stack of {count} frames over {_STACKS.get(axis, 'its pages')}. Save "
+                    "each frame as a file, or mark the frames as channels"
+                )
+        _check_size(sizes["Y"], sizes["X"])
+        if max(series.nbytes, math.prod(page.chunks) * series.dtype.itemsize) > _MAX_TIFF_BYTES:
+            raise ValueError(f"it has more than the limit of {_MAX_TIFF_BYTES:,} bytes of pixels")
+        for part in series.pages:
+            if part is None or max(np.add(part.dataoffsets, part.databytecounts)) > len(data):
+                raise ValueError("the file is truncated, or continues in other files")
+        kind = tifffile.PHOTOMETRIC(page.photometric).name
+        if kind not in ("MINISBLACK", "MINISWHITE", "RGB") or page.bitspersample == 1:
+            if "C" in axes:
+                raise ValueError(f"it has several channels of the type {kind}")
+            return _pillow(data)
+        pixels = np.moveaxis(series.asarray(maxworkers=1), map(axes.index, "YX"), (0, 1))
+        pixels = pixels.reshape(sizes["Y"], sizes["X"], -1)
+        orientation = page.tags.valueof("Orientation", 1)
+    if (white := white_of(pixels.dtype)) and (top := 2**page.bitspersample - 1) < white:
+        pixels = np.rint(pixels * (white / top)).astype(pixels.dtype)
+    n_colours = 3 if kind == "RGB" else 1
+    if kind == "MINISWHITE":
+        if pixels.dtype.kind == "f":
+            raise ValueError("it has floats with 0 for white, so its black is unknown")
+        pixels[..., : -len(page.extrasamples) or None] ^= ~pixels.dtype.type(0)
+    if white and pixels.shape[2] == n_colours + 1 and page.extrasamples in ((1,), (2,)):
+        # Writers call any fourth band alpha. Real alpha is mostly fully opaque or fully clear.
+        if not wants_all_bands or np.isin(pixels[..., -1], (0, white)).mean() > 0.5:
+            pixels = _opaque(pixels, is_premultiplied=page.extrasamples == (1,))
+    elif kind == "RGB" and not wants_all_bands and "C" not in axes:
+        pixels = pixels[..., :3]
+    return _upright(pixels if white else _floats(pixels), orientation)
+
+
+def _heic(data: bytes) -> np.ndarray:
+    try:
+        import pillow_heif
+    except ModuleNotFoundError:
+        raise ValueError('HEIC needs an extra: pip install "shallowfast[heic]"') from None
+    image = pillow_heif.open_heif(io.BytesIO(data), convert_hdr_to_8bit=False)
+    _check_size(*image.size)
+    pixels = np.atleast_3d(np.array(image))
+    return _opaque(pixels, image.premultiplied_alpha) if image.has_alpha else pixels
+
+
+def _pillow(data: bytes) -> np.ndarray:
+    image = Image.open(io.BytesIO(data), formats=_PILLOW_FORMATS)
+    _check_size(*image.size)
+    return from_pillow(image)
+
+
+def from_pillow(image: Image.Image) -> np.ndarray:
+    """Return an open image as its file would be read."""
+    image.load()  # This turns a TIFF upright, and drops its tag.
+    orientation = 1
+    with suppress(Exception):  # Bad metadata must not cost the pixels.
+        orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+    if image.mode[0] in "IF":
+        pixels = np.atleast_3d(np.asarray(image))
+        # Pillow widens 16-bit PGM files to 32 bits.
+        is_16_bit = image.mode.startswith("I;16") or (image.format == "PPM" and image.mode == "I")
+        return _upright(pixels.astype(np.uint16) if is_16_bit else _floats(pixels), orientation)
+    mode = ("L" if image.mode in ("1", "L", "LA") else "RGB") + "A" * image.has_transparency_data
+    pixels = np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
+    if image.has_transparency_data:
+        pixels = _opaque(pixels)
+    return _upright(_grey_if_so(pixels) if image.mode[0] == "P" else pixels, orientation)
+
+
+def _check_size(height: int, width: int) -> None:
+    if height * width > MAX_PIXELS:
+        raise ValueError(TOO_LARGE)
+
+
+def _orientation(data: bytes, marker: bytes) -> int:
+    """Return the orientation in the EXIF block that follows ``marker``, or else that in XMP."""
+    if (start := data.find(marker)) >= 0:
+        with suppress(Exception):  # Bad metadata must not cost the pixels.
+            exif = Image.Exif()
+            exif.load(data[start + len(marker) :])
+            return range(9).index(exif[ExifTags.Base.Orientation])
+    match = _XMP_ORIENTATION.match(data, at) if (at := data.find(b"tiff:Orientation")) > 0 else None
+    return int(match[1]) % 9 if match else 1
+
+
+def _upright(pixels: np.ndarray, orientation: Any) -> np.ndarray:
+    if orientation not in (2, 3, 4, 5, 6, 7, 8):
+        return pixels
+    pixels = pixels.swapaxes(0, 1) if orientation > 4 else pixels
+    down, right = (-1 if orientation in flipped else 1 for flipped in ((3, 4, 7, 8), (2, 3, 6, 7)))
+    return pixels[::down, ::right]
+
+
+def _opaque(pixels: np.ndarray, is_premultiplied: bool = False) -> np.ndarray:
+    """Put white behind what is transparent, or black if all that is visible is nearly white."""
+    colours, alpha, white = pixels[..., :-1], pixels[..., -1:], np.iinfo(pixels.dtype).max
+    if alpha.min() == white:
+        return colours
+    cover = alpha / np.float32(white)
+    on_black = colours if is_premultiplied else colours * cover
+    on_white = on_black + (white - alpha)
+    would_vanish = on_white.min() >= white - alpha.max() / 16 and alpha.any()
+    return np.rint(on_black if would_vanish else on_white).astype(pixels.dtype)
+
+
+def _grey_if_so(pixels: np.ndarray) -> np.ndarray:
+    return pixels[..., :1] if (pixels == pixels[..., :1]).all() else pixels
+
+
+def _floats(pixels: np.ndarray) -> np.ndarray:
+    """Return values that have no agreed white as the smallest floats that hold them."""
+    if pixels.dtype.kind == "c" or not np.isfinite(pixels).all():
+        raise ValueError("it has pixels that are NaN, infinite or complex")
+    return pixels.astype(np.result_type(pixels.dtype, np.float32), copy=False)
