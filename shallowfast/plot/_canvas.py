@@ -4,12 +4,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from shallowfast._support.text import printable
+
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 # Labels are the user's data: "$5 to $10" is not a formula.
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
-_LONGEST_LABEL = 32
+_MAX_LABEL_LENGTH = 32
 
 
 def new_figure(width: float, height: float) -> "Figure":
@@ -20,12 +23,12 @@ def new_figure(width: float, height: float) -> "Figure":
     return Figure((width, height), dpi=120, layout="constrained")
 
 
-def label_text(label: Any) -> str:
-    text = " ".join(str(label).split())
-    return text if len(text) <= _LONGEST_LABEL else text[: _LONGEST_LABEL - 1] + "…"
+def label_text(label: object) -> str:
+    text = printable(" ".join(str(label).split()))
+    return text if len(text) <= _MAX_LABEL_LENGTH else text[: _MAX_LABEL_LENGTH - 1] + "…"
 
 
-def show(axes: Any, values: np.ndarray, title: str = "", **style: Any) -> Any:
+def show(axes: "Axes", values: np.ndarray, title: str = "", **style: Any) -> Any:
     """Draw an array without axes. Signals are stretched, so that they can be seen."""
     axes.set_axis_off()
     axes.set_title(title, fontsize=10, **PLAIN)
@@ -33,7 +36,7 @@ def show(axes: Any, values: np.ndarray, title: str = "", **style: Any) -> Any:
     return axes.imshow(values, aspect="auto" if is_thin else "equal", **style)
 
 
-def show_image(axes: Any, pixels: np.ndarray, title: str = "") -> None:
+def show_image(axes: "Axes", pixels: np.ndarray, title: str = "") -> None:
     """Draw ``(H, W, channels)`` on any scale: three channels as colour, others as their mean."""
     values = pixels.astype(np.float32)
     values = values if values.shape[2] == 3 else values.mean(axis=2)

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import linalg, sparse
 from sklearn import metrics
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
@@ -11,37 +12,38 @@ from sklearn.utils.multiclass import unique_labels
 from shallowfast._base.vectors import flattened
 from shallowfast._linalg.rows import as_rows, inner_products, working_dtype
 from shallowfast._support.runtime import thread_count
+from shallowfast._support.types import MatrixLike, SamplesLike
 from shallowfast.plot._canvas import PLAIN, label_text, new_figure
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MAX_MDS_SAMPLES, MAX_CONFUSED_CLASSES = 4000, 4000
-_MOST_NAMED_CLASSES, _MOST_NUMBERED_CLASSES = 40, 20
-_MOST_MATRIX_CELLS = 500  # along a side, so that each keeps a pixel of the figure
+_MAX_NAMED_CLASSES, _MAX_NUMBERED_CLASSES = 40, 20
+_MAX_MATRIX_CELLS = 500  # along a side, so that each keeps a pixel of the figure
 
 
-def mds(features: Any, y: Any) -> "Figure":
+def mds(features: SamplesLike, y: ArrayLike) -> "Figure":
     """Draw up to 4,000 samples in the plane that best keeps their distances (classical MDS).
 
-    ``features`` is dense or sparse, one row a sample; images are flattened.
+    ``features`` is dense or sparse, one row per sample; images are flattened.
     """
-    features, y = check_array(flattened(features), accept_sparse="csr"), column_or_1d(y)
-    check_consistent_length(features, y)
-    if not 3 <= len(y) <= MAX_MDS_SAMPLES:
-        raise ValueError(f"mds draws from 3 to {MAX_MDS_SAMPLES:,} samples, not {len(y):,}.")
+    rows, labels = check_array(flattened(features), accept_sparse="csr"), column_or_1d(y)
+    check_consistent_length(rows, labels)
+    if not 3 <= len(labels) <= MAX_MDS_SAMPLES:
+        raise ValueError(f"mds draws from 3 to {MAX_MDS_SAMPLES:,} samples, not {len(labels):,}.")
     figure = new_figure(7, 5.5)
-    points, shares = _principal_coordinates(as_rows("features", features, working_dtype(features)))
+    points, shares = _principal_coordinates(as_rows("features", rows, working_dtype(rows)))
     axes: Any = figure.subplots()
-    classes = np.unique(y)
+    classes = np.unique(labels)
     dots = [
-        axes.scatter(*points[y == label].T, s=16, c=f"C{i % 10}", marker="os^Dv"[i // 10 % 5])
+        axes.scatter(*points[labels == label].T, s=16, c=f"C{i % 10}", marker="os^Dv"[i // 10 % 5])
         for i, label in enumerate(classes)
     ]
     axes.set_aspect("equal", adjustable="datalim")
     axes.set_xlabel(f"First dimension ({shares[0]:.0%} of the variance)", **PLAIN)
     axes.set_ylabel(f"Second dimension ({shares[1]:.0%})", **PLAIN)
-    if len(classes) <= _MOST_NAMED_CLASSES:
+    if len(classes) <= _MAX_NAMED_CLASSES:
         # The names go in afterwards, because a legend leaves out those that start with "_".
         legend = figure.legend(
             dots, ["-"] * len(dots), loc="outside right upper", ncols=-(-len(dots) // 20)
@@ -51,26 +53,28 @@ def mds(features: Any, y: Any) -> "Figure":
     return figure
 
 
-def coefficients(matrix: Any, row_labels: Any = None, column_labels: Any = None) -> "Figure":
+def coefficients(
+    matrix: MatrixLike, row_labels: ArrayLike | None = None, column_labels: ArrayLike | None = None
+) -> "Figure":
     """Draw the magnitudes of a matrix of coefficients, such as ``SRC.coefficients(X)``.
 
     Rows are samples, and columns are atoms. Given their labels, they are sorted by class, so that
     a good representation shows blocks along the diagonal. Past 500 rows or columns, a cell shows
     the largest of several.
     """
-    matrix = sparse.coo_array(check_array(matrix, accept_sparse=True))
+    entries = sparse.coo_array(check_array(matrix, accept_sparse=True))
     figure = new_figure(7, 5.8)
     axes = figure.subplots()
-    sides = zip((axes.yaxis, axes.xaxis), (row_labels, column_labels), matrix.shape, strict=True)
+    sides = zip((axes.yaxis, axes.xaxis), (row_labels, column_labels), entries.shape, strict=True)
     places = [_sorted_places(*side) for side in sides]
-    cells = np.zeros(np.minimum(matrix.shape, _MOST_MATRIX_CELLS))
+    cells = np.zeros(np.minimum(entries.shape, _MAX_MATRIX_CELLS))
     rows, columns = (
         own[index] * side // len(own)
-        for own, index, side in zip(places, matrix.coords, cells.shape, strict=True)
+        for own, index, side in zip(places, entries.coords, cells.shape, strict=True)
     )
-    np.maximum.at(cells, (rows, columns), np.abs(matrix.data))
+    np.maximum.at(cells, (rows, columns), np.abs(entries.data))
     limit = np.quantile(cells[cells > 0], 0.98) if cells.any() else 1
-    extent = (0, matrix.shape[1], matrix.shape[0], 0)
+    extent = (0, entries.shape[1], entries.shape[0], 0)
     drawn = axes.imshow(
         cells, "Greys", aspect="auto", interpolation="nearest", vmin=0, vmax=limit, extent=extent
     )
@@ -80,7 +84,7 @@ def coefficients(matrix: Any, row_labels: Any = None, column_labels: Any = None)
     return figure
 
 
-def confusion_matrix(y_true: Any, y_predicted: Any) -> "Figure":
+def confusion_matrix(y_true: ArrayLike, y_predicted: ArrayLike) -> "Figure":
     """Draw how each class was predicted. Shades are shares of a row, and numbers are counts."""
     classes = unique_labels(y_true, y_predicted)
     if len(classes) > MAX_CONFUSED_CLASSES:
@@ -93,7 +97,7 @@ def confusion_matrix(y_true: Any, y_predicted: Any) -> "Figure":
     drawn = axes.imshow(shares, "Blues", vmin=0, vmax=1)
     for axis in (axes.xaxis, axes.yaxis):
         _name_classes(axis, np.arange(len(classes)), classes)
-    if len(classes) <= _MOST_NUMBERED_CLASSES:
+    if len(classes) <= _MAX_NUMBERED_CLASSES:
         for row, column in np.argwhere(counts):
             colour = "white" if shares[row, column] > 0.5 else "black"
             count = str(counts[row, column])
@@ -129,8 +133,8 @@ def _sorted_places(axis: Any, labels: Any, length: int) -> np.ndarray:
 
 
 def _name_classes(axis: Any, places: np.ndarray, classes: np.ndarray) -> None:
-    step = -(-len(classes) // _MOST_NAMED_CLASSES)
+    step = -(-len(classes) // _MAX_NAMED_CLASSES)
     names = [label_text(label) for label in classes[::step]]
     is_crowded = axis.axis_name == "x" and len(names) * max(map(len, names)) > 30
-    size = 9 if len(names) <= _MOST_NUMBERED_CLASSES else 7
+    size = 9 if len(names) <= _MAX_NUMBERED_CLASSES else 7
     axis.set_ticks(places[::step], names, rotation=90 * is_crowded, fontsize=size, **PLAIN)

@@ -200,3 +200,10 @@ sf.ShallowClassifier(sf.PCANet((2, 2), 3)).fit(X, [0, 1] * 3).predict(X)
 assert not {"matplotlib", "dask"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_name_that_is_not_utf8_is_drawn_with_escapes():
+    names = ["caf\udce9", "tea"]
+    figure = plot.confusion_matrix(names, names)
+    figure.savefig(io.BytesIO())
+    assert figure.axes[0].get_xticklabels()[0].get_text() == "caf\\udce9"
