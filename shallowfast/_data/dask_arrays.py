@@ -6,6 +6,7 @@ block, so the scheduler can run it again when a worker is lost.
 
 import functools
 import math
+import pickle
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
@@ -65,7 +66,7 @@ def add_up(
     for index, (block, start) in enumerate(zip(_blocks(X), edges, strict=False)):
         sets = [x[at[index] : at[index + 1]] - start for x, at in zip(row_sets, cuts, strict=True)]
         if any(map(len, sets)):
-            parts.append(delayed(_sum_each)(block, _Opaque(function), _Opaque(sets)))
+            parts.append(delayed(_sum_each)(block, Parcel(function), Parcel(sets)))
     while len(parts) > 1:
         parts = [delayed(_add_each)(*parts[i : i + _FAN_IN]) for i in range(0, len(parts), _FAN_IN)]
     return parts[0].compute() if parts else [None] * len(row_sets)
@@ -82,7 +83,7 @@ def map_rows(X: Any, function: Callable[..., Any], rows: np.ndarray, *beside: np
     for block, start, first, end in zip(_blocks(X), _edges(X), cuts, cuts[1:], strict=False):
         if first < end:
             arguments = rows[first:end] - start, *(array[first:end] for array in beside)
-            tasks.append(delayed(_call)(block, _Opaque(function), _Opaque(arguments)))
+            tasks.append(delayed(_call)(block, Parcel(function), Parcel(arguments)))
     return compute(*tasks)
 
 
@@ -139,18 +140,48 @@ def _lazily(estimator: Any, method: Callable[[Any, Any], Any], X: Any) -> Any:
     return dask.array.blockwise(
         functools.partial(_apply, owner, name),
         (0, *outputs),
-        *(X, tuple(inputs), dask.delayed(_Opaque(estimator), traverse=False), None),
+        *(X, tuple(inputs), dask.delayed(Parcel(estimator), traverse=False), None),
         new_axes=dict(zip(outputs, sample.shape[1:], strict=True)),
         meta=sample[:0],
         token=name,
     )
 
 
-class _Opaque:
-    """Keeps Dask from searching a value for tasks, and from hashing it."""
+class Parcel:
+    """A value on its way to a worker, which Dask neither searches for tasks nor hashes.
+
+    It is unpickled only on first use, and only by the releases that pickled it: others could take
+    its estimators for their own and give wrong answers.
+    """
+
+    releases: str
+    pickled: bytes
 
     def __init__(self, value: Any) -> None:
         self.value = value
+
+    def __getstate__(self) -> dict[str, Any]:
+        import cloudpickle
+
+        if "pickled" in vars(self):
+            return {"releases": self.releases, "pickled": self.pickled}
+        return {"releases": _releases(), "pickled": cloudpickle.dumps(self.value)}
+
+    @functools.cached_property
+    def value(self) -> Any:
+        if self.releases != _releases():
+            raise ImportError(
+                f"A Dask worker has {_releases()}, but the client has {self.releases}. Install the "
+                "same releases on both."
+            )
+        return pickle.loads(self.pickled)
+
+
+@functools.cache
+def _releases() -> str:
+    from importlib.metadata import version
+
+    return " and ".join(f"{name} {version(name)}" for name in ("shallowfast", "scikit-learn"))
 
 
 def _edges(X: Any) -> np.ndarray:
@@ -166,11 +197,11 @@ def _rows_of(block: Any, rows: np.ndarray) -> Any:
     return block if len(rows) == block.shape[0] and (np.diff(rows) == 1).all() else block[rows]
 
 
-def _call(block: Any, function: _Opaque, arguments: _Opaque) -> Any:
+def _call(block: Any, function: Parcel, arguments: Parcel) -> Any:
     return function.value(block, *arguments.value)
 
 
-def _sum_each(block: Any, function: _Opaque, row_sets: _Opaque) -> list[Any]:
+def _sum_each(block: Any, function: Parcel, row_sets: Parcel) -> list[Any]:
     return [function.value(block, rows) if len(rows) else None for rows in row_sets.value]
 
 
@@ -178,7 +209,7 @@ def _add_each(*parts: list[Any]) -> list[Any]:
     return [total(own) for own in zip(*parts, strict=True)]
 
 
-def _apply(owner: type, name: str, block: Any, estimator: _Opaque) -> Any:
+def _apply(owner: type, name: str, block: Any, estimator: Parcel) -> Any:
     while isinstance(block, list):  # one level for each axis that the method does away with
         (block,) = block
     return getattr(owner, name)(estimator.value, block)

@@ -1,4 +1,5 @@
 import os
+import pickle
 import warnings
 
 import dask
@@ -233,3 +234,12 @@ def test_a_cluster_gives_the_same_results_also_when_workers_die(tmp_path):
     assert_array_equal(model.coef_, unharmed.coef_)
     assert_allclose(scores, local.decision_function(X), atol=1e-5)
     assert_array_equal(features.toarray(), local.nets_[0].transform(X).toarray())
+
+
+def test_a_worker_with_another_release_refuses_the_work(monkeypatch):
+    sent = pickle.dumps(_dask.Parcel(sf.PCANet((2,))))
+    relayed = pickle.dumps(pickle.loads(sent))  # as the scheduler does
+    assert pickle.loads(relayed).value.n_filters == (2,)
+    monkeypatch.setattr(_dask, "_releases", lambda: "shallowfast 9.9")
+    with pytest.raises(ImportError, match=r"worker has shallowfast 9\.9.*client.*scikit-learn"):
+        pickle.loads(relayed).value.fit(X)
