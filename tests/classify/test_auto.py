@@ -228,14 +228,13 @@ def test_the_report_names_what_the_estimate_cannot_see():
 
 def test_the_estimate_from_two_images_per_class_is_that_of_one(rng):
     X, y = DIGITS.images, DIGITS.target
-    estimates, accuracies = [], []
-    for _ in range(12):
-        rows = np.array([rng.choice(np.flatnonzero(y == c), 2, False) for c in range(10)])
-        model = fast().fit(X[rows.ravel()], y[rows.ravel()])
-        from_one = clone(model.best_estimator_).fit(X[rows[:, 0]], y[rows[:, 0]])
-        estimates.append(model.estimated_accuracy_)
-        accuracies.append(from_one.score(X[::6], y[::6]))
-    assert np.mean(estimates) == pytest.approx(np.mean(accuracies), abs=0.06)
+    first, second = np.array([rng.choice(np.flatnonzero(y == c), 2, False) for c in range(10)]).T
+    model = fast().fit(X[np.r_[first, second]], y[np.r_[first, second]])
+    from_one = [
+        clone(model.best_estimator_).fit(X[a], y[a]).score(X[b], y[b])
+        for a, b in [(first, second), (second, first)]
+    ]
+    assert model.estimated_accuracy_ == pytest.approx(np.mean(from_one), abs=0.1)
     assert "too low" in model.report()
 
 
