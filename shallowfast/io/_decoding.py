@@ -67,11 +67,11 @@ def decode(
         try:
             if isinstance(item, str):
                 with open(os.path.join(catalog.working_folder, item), "rb", buffering=0) as file:
-                    pixels, size, reduction = read_image(file.read(), preparation)
+                    pixels, size = read_image(file.read(), preparation)
             else:
                 pixels = from_pillow(item) if isinstance(item, Image.Image) else in_rgb_order(item)
-                size, reduction = pixels.shape[:2], 1
-            images.append(preparation.convert(preparation.resize(pixels, size, reduction)))
+                size = pixels.shape[:2]
+            images.append(preparation.convert(preparation.resize(pixels, size)))
             n_resized += images[-1].shape[:2] != size
         except MemoryError:
             raise

@@ -17,7 +17,7 @@ import numpy as np
 import simplejpeg
 from PIL import ExifTags, Image
 
-from shallowfast.io._preparation import REDUCING_GAP, Preparation, Size, white_of
+from shallowfast.io._preparation import Preparation, Size, white_of
 
 MAX_PIXELS = 80_000_000
 TOO_LARGE = f"it has more than the limit of {MAX_PIXELS:,} pixels"
@@ -34,8 +34,8 @@ for _library in ("imagecodecs", "tifffile"):
     logging.getLogger(_library).addHandler(logging.NullHandler())
 
 
-def read_image(data: bytes, preparation: Preparation) -> tuple[np.ndarray, Size, int]:
-    """Return the pixels, the image's full size, and the factor by which they are below that."""
+def read_image(data: bytes, preparation: Preparation) -> tuple[np.ndarray, Size]:
+    """Return the pixels and the image's size. Those of a JPEG may be reduced already."""
     if data.startswith(b"\xff\xd8"):
         try:
             return _jpeg(data, preparation)
@@ -51,24 +51,24 @@ def read_image(data: bytes, preparation: Preparation) -> tuple[np.ndarray, Size,
         pixels = _heic(data)
     else:
         pixels = _pillow(data)
-    return pixels, pixels.shape[:2], 1
+    return pixels, pixels.shape[:2]
 
 
-def _jpeg(data: bytes, preparation: Preparation) -> tuple[np.ndarray, Size, int]:
+def _jpeg(data: bytes, preparation: Preparation) -> tuple[np.ndarray, Size]:
     height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
     _check_size(height, width)
     if colours in ("CMYK", "YCCK"):
         raise ValueError(colours)
     orientation = _orientation(data[:_MAX_JPEG_HEADER_BYTES], b"Exif\0\0")
     size = (width, height) if orientation > 4 else (height, width)
-    target, mode = preparation.target(size), "GRAY" if colours == "Gray" else "RGB"
-    if target == size:
-        return _upright(simplejpeg.decode_jpeg(data, mode), orientation), size, 1
-    # The decoder can average blocks of 2, 4 or 8 pixels a side, and then skips most of its work.
-    room = min(size[0] / target[0], size[1] / target[1]) / REDUCING_GAP
-    step = max(x for x in (1, 2, 4, 8) if x <= max(room, 1))
-    smallest = {"min_height": math.ceil(height / step), "min_width": math.ceil(width / step)}
-    return _upright(simplejpeg.decode_jpeg(data, mode, **smallest), orientation), size, step
+    step = 1 if preparation.keeps(size) else preparation.reduction(size)
+    if orientation > 1 and (height % step or width % step) and not preparation.coarse_jpeg:
+        step = 1  # The blocks would start from another corner than those of the upright image.
+    least = (math.ceil(height / step), math.ceil(width / step)) if step > 1 else (0, 0)
+    pixels = simplejpeg.decode_jpeg(
+        data, "GRAY" if colours == "Gray" else "RGB", False, False, *least
+    )
+    return _upright(pixels, orientation), size
 
 
 def _png(data: bytes) -> np.ndarray:

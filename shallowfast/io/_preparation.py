@@ -1,5 +1,6 @@
 """Bringing images to one size, colour mode and scale."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -19,9 +20,8 @@ _LUMA = np.array([0.299, 0.587, 0.114])
 _MAX_AUTO_SIDE = 256
 # A strip stops shrinking once its shorter side is this many times below the limit.
 _MAX_ASPECT = 16
-# Averaging blocks of pixels is a fast first step, and is harmless if the filter that follows still
-# shrinks by this factor.
-REDUCING_GAP = 3
+# Only images of so many pixels take the JPEG decoder's shortcut, which rounds a little differently.
+_MIN_REDUCED_PIXELS = 1_500_000
 
 
 def white_of(dtype: np.dtype) -> int | None:
@@ -38,6 +38,7 @@ class Preparation:
     color: str | None = None
     white: int | None = None  # the value that the white of 8-bit and 16-bit images is scaled to
     channel_order: str = "rgb"  # of the arrays that are given; files are always read as RGB
+    coarse_jpeg: bool = False  # shrink as for a model of 0.2.0, whose answers depend on it
 
     def target(self, original: Size) -> Size:
         """Return the size that an image ends with."""
@@ -51,24 +52,42 @@ class Preparation:
     def keeps(self, size: Size) -> bool:
         return self.target(size) == size
 
-    def resize(self, pixels: np.ndarray, original: Size, reduction: int = 1) -> np.ndarray:
-        """Resize one image, which its decoder may already have shrunk by ``reduction``."""
-        target = self.target(original)
-        if target == original:
+    def reduction(self, size: Size) -> int:
+        """Return the side of the blocks that are averaged before the image is filtered.
+
+        A JPEG decoder does this step for a fraction of its work. Other images take the same step,
+        so that a file and its decoded pixels give the same answer.
+        """
+        scale = max(wanted / own for wanted, own in zip(self.target(size), size, strict=True))
+        if self.coarse_jpeg:
+            room: float = min(side // math.ceil(side * scale) for side in size)
+        else:
+            room = 1 / (1.5 * scale) if math.prod(size) >= _MIN_REDUCED_PIXELS else 1
+        return max(side for side in (1, 2, 4, 8) if side <= max(room, 1))
+
+    def resize(self, pixels: np.ndarray, size: Size) -> np.ndarray:
+        """Resize one image of ``size``, which its decoder may already have reduced."""
+        target = self.target(size)
+        if target == size:
             return pixels
-        (height, width), left, top = original, 0.0, 0.0
+        is_reduced, step = pixels.shape[:2] != size, self.reduction(size)
+        if self.coarse_jpeg:
+            size, step = pixels.shape[:2], 1
+        (height, width), left, top = size, 0.0, 0.0
         if self.crop:
             # Whole numbers on the side that is kept, so that the box cannot stick out.
             left = max(0, width - height * target[1] / target[0]) / 2
             top = max(0, height - width * target[0] / target[1]) / 2
-        box: Any = tuple(edge / reduction for edge in (left, top, width - left, height - top))
-        planes = np.moveaxis(pixels, 2, 0).astype("B" if pixels.dtype == "B" else "f", copy=False)
-        is_rgb = pixels.dtype == np.uint8 and len(planes) == 3
-        resized = [
-            Image.fromarray(x).resize(target[::-1], Image.Resampling.BILINEAR, box, REDUCING_GAP)
-            for x in ([pixels] if is_rgb else planes)
-        ]
-        return _like(np.dstack([np.asarray(x) for x in resized]), pixels.dtype)
+        box: Any = tuple(edge / step for edge in (left, top, width - left, height - top))
+
+        def resized(plane: np.ndarray) -> np.ndarray:
+            image = Image.fromarray(plane if plane.dtype == np.uint8 else plane.astype(np.float32))
+            image = image if is_reduced or step == 1 else image.reduce(step)
+            return np.asarray(image.resize(target[::-1], Image.Resampling.BILINEAR, box, 3))
+
+        is_rgb = pixels.dtype == np.uint8 and pixels.shape[2] == 3
+        planes = [pixels] if is_rgb else list(np.moveaxis(pixels, 2, 0))
+        return _like(np.dstack([resized(plane) for plane in planes]), pixels.dtype)
 
     def convert(self, pixels: np.ndarray) -> np.ndarray:
         """Change the colour mode and the scale of images whose last axis is the channels."""
