@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
 
-from shallowfast._base.estimator import Estimator
+from shallowfast._base.estimator import Estimator, require_fitted
 from shallowfast._data.dask_arrays import fetch
 from shallowfast._data.labels import check_labels
 from shallowfast._linalg.rows import Rows, as_rows, validated, working_dtype
+from shallowfast._support.errors import ImageError
 
 
 class VectorEstimator(Estimator):
@@ -26,11 +26,11 @@ class VectorEstimator(Estimator):
         return rows, *check_labels(y, rows.shape[0], type(self).__name__)
 
     def _new_rows(self, X: Any) -> Rows:
-        check_is_fitted(self)
+        require_fitted(self, "n_features_in_")
         return self._rows(X, reset=False)
 
     def _rows(self, X: Any, reset: bool) -> Rows:
-        array = validated(self, flattened(X), reset)
+        array = validated(self, flattened(X, None if reset else self.n_features_in_), reset)
         return as_rows("X", array, working_dtype(array))
 
     def _needs_one_size(self) -> bool:
@@ -42,12 +42,23 @@ class VectorEstimator(Estimator):
         return tags
 
 
-def flattened(X: Any) -> Any:
+def flattened(X: Any, n_features: int | None = None) -> Any:
+    """Flatten images. Those of a list need ``n_features`` values, or else the first one's shape."""
     X = fetch(X)
     if isinstance(X, list | tuple) and len(X) and np.ndim(X[0]) > 1:
-        if len({np.shape(image) for image in X}) > 1:
-            raise ValueError("Images are flattened into vectors, so they must all be of one size.")
-        X = np.asarray(X)
+        images, causes = [np.asarray(image) for image in X], {}
+        wanted = f"{n_features:,} values" if n_features else f"the shape {images[0].shape}"
+        for index, image in enumerate(images):
+            if getattr(X[index], "mode", None) in ("P", "PA"):
+                causes[index] = "its pixels are indices into a palette. Use image.convert('RGB')."
+            elif image.size != n_features if n_features else image.shape != images[0].shape:
+                causes[index] = (
+                    f"its shape is {image.shape}. Images are flattened into vectors, so they must "
+                    f"all be of one size, with {wanted}."
+                )
+        if causes:
+            raise ImageError(causes)
+        return np.array([image.ravel() for image in images])
     if not sp.issparse(X) and getattr(X, "ndim", 0) > 2:
         return np.asarray(X).reshape(len(X), math.prod(X.shape[1:]))
     return X

@@ -48,7 +48,7 @@ class CodingProblem:
     gram: Any  # DDᵀ, or None where it is not worth its cost
     targets: np.ndarray  # YDᵀ
     energies: np.ndarray  # ‖y‖² of each signal
-    weights: np.ndarray  # P: one row, or one a signal
+    weights: np.ndarray  # P: one row, or one per signal
     alpha: float
     ridge: float = 0.0
     links: Any = None  # symmetric CSR with an empty diagonal

@@ -15,7 +15,7 @@ from shallowfast._support.tasks import checkpoint
 
 _RELAXATION = 1.5
 _STEPS_BETWEEN_GAPS = 10
-_NEW_ATOMS = 96  # the least that a working set grows by
+_NEW_ATOMS = 96  # the minimum growth of a working set
 
 
 def solve(

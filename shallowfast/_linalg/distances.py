@@ -39,7 +39,7 @@ def prepare(matrix: Matrix, metric: str) -> StoredMatrix:
 
 
 def require_contrast(gallery: StoredMatrix, metric: str) -> None:
-    """Refuse rows so much alike that their distances would be rounding noise."""
+    """Refuse rows so similar that their distances would be rounding noise."""
     rows = gallery.values[:: max(gallery.n_rows // 32, 1)].astype(np.float64)
     rows = normalize(rows) if metric == "cosine" else rows
     energy, shared = energies(rows).mean(), np.square(np.asarray(rows.mean(axis=0))).sum()

@@ -1,59 +1,31 @@
 """Exact nearest neighbours: among all points, within a class, or outside it.
 
-Each search returns indices of shape (n_points, k), nearest first, with k cut to the most that any
-point can have. A point with fewer has -1 in its last places.
+Each search returns indices of shape (n_points, k), nearest first, with k limited to the largest
+number that any point has. A point with fewer has -1 in its last places.
 """
 
 import numpy as np
 
 from shallowfast._linalg._nearest import keep_nearest
-from shallowfast._support.ranges import even_slices
+from shallowfast._support.ranges import even_slices, split
 from shallowfast._support.runtime import require_memory
 from shallowfast._support.tasks import checkpoint, map_tasks
 
 _TILE_ROWS, _TILE_COLUMNS = 256, 512  # the products of a tile stay in the L2 cache
-_SMALL_CLASS = 32
 
 
 def nearest(points: np.ndarray, k: int, threads: int) -> np.ndarray:
-    own = np.arange(len(points))
-    return _search(points, np.stack([own, own + 1], axis=1), min(k, len(points) - 1), threads)
+    return nearest_in_class(points, np.zeros(len(points), int), k, threads)
 
 
 def nearest_in_class(points: np.ndarray, labels: np.ndarray, k: int, threads: int) -> np.ndarray:
-    sizes = np.bincount(labels)
-    result = _no_neighbors(len(points), min(k, sizes.max() - 1))
-    if sizes.max() <= _SMALL_CLASS:
-        return _nearest_in_small_classes(points, labels, result)
-    for members in np.split(np.argsort(labels, kind="stable"), np.cumsum(sizes)[:-1]):
-        found = nearest(points[members], k, threads)
-        result[members, : found.shape[1]] = members[found]
-    return result
-
-
-def _nearest_in_small_classes(
-    points: np.ndarray, labels: np.ndarray, result: np.ndarray
-) -> np.ndarray:
-    """Search all classes of one size at once, since a search's start would outweigh its work."""
-    order, sizes = np.argsort(labels, kind="stable"), np.bincount(labels)
-    for size in np.unique(sizes[sizes > 1]):
-        members = order[sizes[labels[order]] == size].reshape(-1, size)
-        own = points[members]
-        distances = np.vecdot(own, own)[:, None] / 2 - own @ own.mT
-        distances[:, range(size), range(size)] = np.inf
-        found = np.argsort(distances, kind="stable")[..., : min(result.shape[1], size - 1)]
-        result[members, : found.shape[2]] = np.take_along_axis(members[:, None], found, axis=2)
-    return result
+    return _search(points, labels, True, min(k, np.bincount(labels).max() - 1), threads)
 
 
 def nearest_outside_class(
     points: np.ndarray, labels: np.ndarray, k: int, threads: int
 ) -> np.ndarray:
-    order, sizes = np.argsort(labels, kind="stable"), np.bincount(labels)
-    ends = np.cumsum(sizes)
-    barred = np.stack([ends - sizes, ends], axis=1)[labels[order]]
-    found = _search(points[order], barred, min(k, len(points) - sizes.min()), threads)
-    return np.where(found < 0, -1, order[found])[np.argsort(order)]
+    return _search(points, labels, False, min(k, len(points) - np.bincount(labels).min()), threads)
 
 
 def squared_distances(points: np.ndarray, neighbors: np.ndarray) -> np.ndarray:
@@ -65,21 +37,32 @@ def squared_distances(points: np.ndarray, neighbors: np.ndarray) -> np.ndarray:
     return result
 
 
-def _no_neighbors(count: int, k: int) -> np.ndarray:
-    require_memory(100 * count * k, f"{k:,} neighbours of {count:,} samples", "Ask for fewer.")
-    return np.full((count, k), -1, np.int64)
-
-
-def _search(points: np.ndarray, barred: np.ndarray, k: int, threads: int) -> np.ndarray:
-    neighbors = _no_neighbors(len(points), k)
-    scores = np.full(neighbors.shape, -np.inf, points.dtype)
-    half_energies, barred = np.vecdot(points, points) / 2, barred.astype(np.int64)
+def _search(
+    points: np.ndarray, labels: np.ndarray, in_class: bool, k: int, threads: int
+) -> np.ndarray:
+    n = len(points)
+    require_memory(100 * n * k, f"{k:,} neighbours of {n:,} samples", "Ask for fewer.")
+    # Once the points are sorted by label, each class is a range of them.
+    order, sizes = np.argsort(labels, kind="stable"), np.bincount(labels)
+    points, labels = points[order], labels[order]
+    ranges = np.stack([sizes.cumsum() - sizes, sizes.cumsum()], axis=1, dtype=np.int64)[labels]
+    barred = np.arange(n, dtype=np.int64)[:, None] + [0, 1] if in_class else ranges
+    neighbors, scores = np.full((n, k), -1, np.int64), np.full((n, k), -np.inf, points.dtype)
+    half_energies = np.vecdot(points, points) / 2
 
     def search(rows: slice) -> None:
-        for columns in even_slices(len(points), _TILE_COLUMNS):
+        first, end = (ranges[rows.start, 0], ranges[rows.stop - 1, 1]) if in_class else (0, n)
+        for part in split(range(first, end), _TILE_COLUMNS):
             checkpoint()
-            tile = points[rows] @ points[columns].T, half_energies[columns], columns.start
-            keep_nearest(*tile, barred[rows], scores[rows], neighbors[rows])
+            columns = slice(part.start, part.stop)
+            products = points[rows] @ points[columns].T
+            if in_class and labels[first] != labels[end - 1]:
+                products[labels[rows, None] != labels[columns]] = -np.inf
+            best = scores[rows], neighbors[rows]
+            keep_nearest(products, half_energies[columns], part.start, barred[rows], *best)
 
-    map_tasks(search, even_slices(len(points), _TILE_ROWS) if k else [], threads)
-    return neighbors
+    # Tall tiles of small classes would be mostly wasted, and short ones do not repay threads.
+    height = np.clip(sizes.max() // 2, _TILE_ROWS // 4, _TILE_ROWS) if in_class else _TILE_ROWS
+    threads = 1 if in_class and sizes.max() < _TILE_ROWS // 4 else threads
+    map_tasks(search, even_slices(n, int(height)) if k else [], threads)
+    return np.where(neighbors < 0, -1, order[neighbors])[np.argsort(order)]

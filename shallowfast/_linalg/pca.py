@@ -1,5 +1,6 @@
 """Principal component analysis of dense or sparse rows, or of their Gram matrix."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ from scipy import sparse
 
 from shallowfast import _core
 from shallowfast._linalg.eigen import significant_eigen, signs
-from shallowfast._linalg.rows import Rows, inner_products, transposed
+from shallowfast._linalg.rows import Rows, inner_products, require_finite, transposed
 from shallowfast._support.ranges import even_slices
 from shallowfast._support.tasks import map_tasks, threads_for
 
@@ -48,7 +49,7 @@ def pca(
     values, vectors = values[:count].astype(float), vectors[:, :count]
     axes, scores = vectors.T, None
     if n < width:
-        # Centred coefficients take the mean off sparse rows, and what rounding left off dense ones.
+        # Sparse rows are not centred, but coefficients that sum to zero cancel their mean.
         mixes = (vectors - vectors.mean(axis=0)) / np.sqrt(values)
         axes = inner_products(mixes.T.astype(centred.dtype), transposed(centred), threads)
         scores = vectors * np.sqrt(values)
@@ -62,18 +63,20 @@ def pca(
 def _centred_products(
     rows: Rows, dtype: DTypeLike, threads: int
 ) -> tuple[np.ndarray, Rows, np.ndarray, np.ndarray | float]:
-    """Return the mean, the rows that were multiplied, their products, and `significant_eigen`'s
-    errors. The products are the smaller of the centred Gram and scatter matrices."""
+    """Return the mean, the rows as multiplied, their products, and the products' rounding errors.
+
+    The products are the centred Gram matrix or the scatter matrix, whichever is smaller.
+    """
     (n, width), data_eps = rows.shape, float(np.finfo(rows.dtype).eps)
     rows = rows.astype(dtype, copy=False)
     if n < width:
-        mean = rows.sum(axis=0, dtype=np.float64) / n
+        mean = mean_row(rows)
         rows = rows if sparse.issparse(rows) else rows - mean.astype(dtype)
         gram = inner_products(rows, rows, threads)
         sizes, mean_squares = float(gram.diagonal().max()), mean @ mean
         center_gram(gram)
     elif sparse.issparse(rows):
-        mean, columns = rows.sum(axis=0, dtype=np.float64) / n, transposed(rows)
+        mean, columns = mean_row(rows), transposed(rows)
         gram = inner_products(columns, columns, threads)
         sizes, mean_squares = gram.diagonal().astype(float), mean**2
         gram = gram - n * np.outer(mean, mean)
@@ -84,6 +87,13 @@ def _centred_products(
     # Centring does not remove the error with which the values themselves were rounded.
     errors = float(np.finfo(dtype).eps) * sizes + data_eps**2 * np.sqrt(n) * mean_squares
     return mean, rows, gram, errors
+
+
+def mean_row(rows: Rows) -> np.ndarray:
+    """Return the mean in float64. SciPy's ``sum`` adds in the rows' type, whatever is asked."""
+    if sparse.issparse(rows):
+        return np.bincount(rows.indices, rows.data, rows.shape[1]) / rows.shape[0]
+    return rows.mean(axis=0, dtype=np.float64)
 
 
 def center_gram(gram: np.ndarray) -> np.ndarray:
@@ -118,19 +128,15 @@ def project(rows: Rows, mean: np.ndarray, axes: np.ndarray, threads: int) -> np.
     """Return ``(rows - mean) @ axes.T`` in the axes' type.
 
     Dense rows may be of any real type, and may be grey images, which are flattened when read.
+    Rows whose result is not finite raise an ImageError.
     """
-    if sparse.issparse(rows):
-        return inner_products(rows, axes, threads) - axes @ mean
-    if (
-        axes.dtype == np.float32
-        and len(rows) >= len(axes)
-        and rows.dtype.isnative
-        and rows.flags.aligned
-        and rows.dtype.char != "e"
-    ):
-        is_matrix = rows.ndim == 2 or len(rows) == 1
-        images = rows.reshape(1, len(rows), -1) if is_matrix else rows
-        return _core.project_rows(images[..., None], mean, axes, threads)
+    is_readable = type(rows) is np.ndarray and rows.dtype.isnative and rows.dtype.char not in "eg"
+    if is_readable and rows.flags.aligned and axes.dtype == np.float32 and len(rows) >= len(axes):
+        # The kernel converts, centres and multiplies in one pass, up to 1.5× as fast as BLAS. It
+        # refuses extreme values, which BLAS then takes.
+        images = rows.reshape(1, len(rows), -1) if rows.ndim == 2 or len(rows) == 1 else rows
+        with suppress(ValueError):
+            return _core.project_rows(images[..., None], mean, axes, threads)
 
     # float64 has the digits to take the mean off afterwards.
     offsets, is_exact = axes @ mean, rows.dtype == axes.dtype == np.float64
@@ -142,13 +148,14 @@ def project(rows: Rows, mean: np.ndarray, axes: np.ndarray, threads: int) -> np.
                 return some @ axes.T - offsets
             return np.subtract(some, mean, dtype=axes.dtype) @ axes.T
 
-    values = _CENTRED_VALUES * (16 if is_exact and rows.ndim == 2 else 1)
-    parts = even_slices(len(rows), max(values // len(mean), 2 * len(axes)))
-    projected = np.concatenate(
-        map_tasks(of_part, parts, threads_for(rows.size * (len(axes) + 20), threads))
-    )
-    if not np.isfinite(projected).all():
-        raise ValueError(f"X contains NaN, infinity or values too large for {axes.dtype}.")
+    if sparse.issparse(rows):
+        projected = inner_products(rows, axes, threads) - offsets
+    else:
+        values = _CENTRED_VALUES * (16 if is_exact and rows.ndim == 2 else 1)
+        parts = even_slices(len(rows), max(values // len(mean), 2 * len(axes)))
+        threads = threads_for(rows.size * (len(axes) + 20), threads)
+        projected = np.concatenate(map_tasks(of_part, parts, threads))
+    require_finite(projected)
     return projected
 
 

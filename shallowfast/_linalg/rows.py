@@ -1,5 +1,6 @@
 """Matrices whose rows are samples, dense or CSR: checks, norms and threaded inner products."""
 
+from os import PathLike
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -7,13 +8,18 @@ import scipy.sparse as sp
 from sklearn.utils.validation import validate_data
 
 from shallowfast import _core
+from shallowfast._support.errors import ImageError
 from shallowfast._support.ranges import even_slices
 from shallowfast._support.runtime import require_memory
 from shallowfast._support.tasks import map_tasks, threads_for
 
 Rows: TypeAlias = Any  # a 2-D ndarray or a csr_array, of float32 or float64
-# In dense multiply-adds: one entry against 16 rows in the sparse kernel, and copying one entry.
+# Costs in dense multiply-adds: of one entry against 16 rows in the sparse kernel, and of copying
+# one entry into a dense tile.
 _SPARSE_STEP, _ENTRY_COPY = 110, 100
+_TILE_ROWS, _TILE_COLUMNS, _PANEL_ROWS = 768, 256, 16  # as in the core's `row_products`
+# Squared norms in this range leave a type room for the products and quotients of the solvers.
+_SAFE_SQUARES = {"f": (1e-16, 1e16), "d": (1e-290, 1e290)}
 _UNTHREADED_WORK = 2**18  # multiply-adds, for which BLAS starts no threads
 
 
@@ -44,7 +50,7 @@ def is_plain(X: Any) -> bool:
 
 
 def is_as_at_fit(estimator: Any, X: Any) -> bool:
-    """Whether only the values of ``X`` are left to check."""
+    """Whether ``X`` has the form that the estimator was fitted on. Its values are not checked."""
     state = vars(estimator)
     return (
         is_plain(X)
@@ -54,17 +60,42 @@ def is_as_at_fit(estimator: Any, X: Any) -> bool:
 
 
 def validated(estimator: Any, X: Any, reset: bool, dtype: Any = None) -> Any:
-    """scikit-learn's ``validate_data``, with a short cut for the usual input."""
-    if is_plain(X) if reset else is_as_at_fit(estimator, X):
-        with np.errstate(over="ignore", invalid="ignore"):
-            rows = X.astype(dtype or X.dtype, copy=False)
-            values = rows.data if sp.issparse(rows) else rows
-            if X.dtype.kind != "f" or np.isfinite(np.vecdot(values, values)).all():
-                if reset:
-                    vars(estimator).pop("feature_names_in_", None)
-                    estimator.n_features_in_ = X.shape[1]
-                return rows
-    return validate_data(estimator, X, reset=reset, accept_sparse="csr", dtype=dtype or "numeric")
+    """scikit-learn's ``validate_data``, but quicker on the usual input, and naming bad rows."""
+    if not (is_plain(X) if reset else is_as_at_fit(estimator, X)):
+        _refuse_files(type(estimator).__name__, X)
+        options = {"accept_sparse": "csr", "ensure_all_finite": False}
+        with np.errstate(over="ignore"):
+            X = validate_data(estimator, X, reset=reset, dtype=dtype or "numeric", **options)
+    elif reset:
+        vars(estimator).pop("feature_names_in_", None)
+        estimator.n_features_in_ = X.shape[1]
+    with np.errstate(over="ignore"):
+        rows = X.astype(dtype or (np.float64 if X.dtype.char in "gO" else X.dtype), copy=False)
+    if X.dtype.kind in "fO":
+        require_finite(rows)
+    return rows
+
+
+def _refuse_files(owner: str, X: Any) -> None:
+    is_list = isinstance(X, list | tuple) or getattr(X, "ndim", 0) == 1
+    if isinstance(next(iter(X), None) if is_list else X, str | PathLike):
+        raise ValueError(
+            f"{owner} takes arrays of numbers, not paths or other text. To read image files, wrap "
+            "it in ImagePipeline, or use load_images."
+        )
+    if hasattr(X, "getbands"):  # NumPy would read each row of a Pillow image as a sample
+        raise ValueError(f"{owner} takes samples, and X is one Pillow image. Pass [image].")
+
+
+def require_finite(rows: Rows) -> None:
+    """Raise an ImageError for the rows that hold NaN or infinity."""
+    values = rows.data if sp.issparse(rows) else rows
+    with np.errstate(over="ignore", invalid="ignore"):
+        if np.isfinite(np.vecdot(values, values)).all():  # quicker than a test of each value
+            return
+    if len(bad := np.flatnonzero(~np.isfinite(peaks(rows)))):
+        cause = f"it contains NaN, infinity or values too large for {rows.dtype}."
+        raise ImageError(dict.fromkeys(bad.tolist(), cause))
 
 
 def as_rows(name: str, array: Any, dtype: type[np.floating]) -> Rows:
@@ -74,7 +105,7 @@ def as_rows(name: str, array: Any, dtype: type[np.floating]) -> Rows:
         )
     if not sp.issparse(array):
         return np.require(array, dtype, ["A", "E"] if array.flags.forc else ["A", "C", "E"])
-    # A new wrapper would forget that its entries are in order, and read them all again.
+    # A new csr_array would forget that its indices are sorted, and check them all again.
     is_ready = array.format == "csr" and array.dtype == dtype and array.has_canonical_format
     if is_ready and type(array) is sp.csr_array:
         return array
@@ -113,22 +144,43 @@ def energies(rows: Rows) -> np.ndarray:
         return np.vecdot(rows, rows).astype(np.float64)
 
 
-def checked_energies(name: str, rows: Rows) -> np.ndarray:
-    """Return ``energies(rows)``, having refused rows whose products cannot be represented."""
-    result, limits = energies(rows), np.finfo(rows.dtype)
-    if not (result < limits.max * limits.eps).all():
-        raise ValueError(f"{name} contains NaN, infinity or values too large for {rows.dtype}.")
-    faint = np.flatnonzero(result < limits.tiny / limits.eps)
-    if len(faint) and abs(rows[faint]).sum() > 0:
-        raise ValueError(f"{name} has rows too small to square in {rows.dtype}. Rescale it.")
-    return result
+def peaks(rows: Rows) -> np.ndarray:
+    """Return the largest magnitude in each row."""
+    return dense(abs(rows).max(axis=1)).ravel()
 
 
-def scale_rows(rows: Rows, factors: np.ndarray) -> Rows:
-    factors = factors.astype(rows.dtype)
+def _unsafe_rows(rows: Rows, squares: np.ndarray) -> np.ndarray:
+    """Return the indices of the rows that are not zero, and too large or too small to square."""
+    low, high = _SAFE_SQUARES[rows.dtype.char]
+    outside = np.flatnonzero(~((low <= squares) & (squares <= high)))
+    return outside[peaks(rows[outside]) != 0] if len(outside) else outside
+
+
+def safe_to_square(name: str, rows: Rows) -> Rows:
+    """Return the rows, as float64 if their scale is too extreme for float32."""
+    if not len(_unsafe_rows(rows, energies(rows))):
+        return rows
+    if rows.dtype == np.float32:
+        return safe_to_square(name, rows.astype(np.float64))
+    raise ValueError(
+        f"{name} contains NaN, infinity, or rows too large or too small to square in float64."
+    )
+
+
+def unit_rows(rows: Rows) -> Rows:
+    """Return finite rows of any scale at unit norm. Rows of zeros stay so."""
+    squares = energies(rows)
+    if len(_unsafe_rows(rows, squares)):
+        rows = scale_rows(rows, -np.frexp(peaks(rows))[1], np.ldexp)
+        squares = energies(rows)
+    return scale_rows(rows, reciprocal(np.sqrt(squares)).astype(rows.dtype))
+
+
+def scale_rows(rows: Rows, factors: np.ndarray, operation: np.ufunc = np.multiply) -> Rows:
+    """Apply an operation that keeps zeros to each row and its factor."""
     if not sp.issparse(rows):
-        return rows * factors[:, None]
-    data = rows.data * np.repeat(factors, np.diff(rows.indptr))
+        return operation(rows, factors[:, None])
+    data = operation(rows.data, np.repeat(factors, np.diff(rows.indptr)))
     return sp.csr_array((data, rows.indices, rows.indptr), shape=rows.shape)
 
 
@@ -138,7 +190,7 @@ def reciprocal(values: np.ndarray) -> np.ndarray:
 
 
 def rows_per_task(count: int) -> int:
-    """Return a size that gives tasks enough to share out, yet lets BLAS run near its peak."""
+    """Return a size that makes several tasks, each large enough for BLAS to run near its peak."""
     return min(max(-(-count // 4), 128), 512)
 
 
@@ -184,8 +236,10 @@ def sparse_kernel_pays(a: Rows, b: Rows) -> bool:
     if not (sp.issparse(a) and sp.issparse(b)):
         return False
     (n, width), m = a.shape, b.shape[0]
-    blocks = n * (m + 16) * width + _ENTRY_COPY * (a.nnz * -(-m // 256) + b.nnz * -(-n // 768))
-    return _SPARSE_STEP * a.nnz * -(-m // 16) < blocks
+    # Each matrix is copied once for each tile of the other.
+    copies = a.nnz * -(-m // _TILE_COLUMNS) + b.nnz * -(-n // _TILE_ROWS)
+    dense_cost = n * (m + _PANEL_ROWS) * width + _ENTRY_COPY * copies
+    return _SPARSE_STEP * a.nnz * -(-m // _PANEL_ROWS) < dense_cost
 
 
 def compiled_rows(rows: Rows, threads: int) -> _core.SparseFeatures:

@@ -7,6 +7,7 @@ from shallowfast import _core
 from shallowfast._support.checks import check_window
 from shallowfast._support.runtime import require_memory, thread_count
 from shallowfast.ops._pooling import check_maps
+from shallowfast.ops._scale import at_ordinary_scale
 
 
 def local_contrast_normalize(
@@ -29,6 +30,6 @@ def local_contrast_normalize(
     float32 array of shape (n, maps, H, W)
         Zero for an image that has no contrast.
     """
-    maps, window = check_maps(maps), check_window("window", window)
-    require_memory(4 * maps.size, "The normalised maps", "Pass fewer images a call.")
+    maps, window = at_ordinary_scale(check_maps(maps)), check_window("window", window)
+    require_memory(4 * maps.size, "The normalised maps", "Pass fewer images per call.")
     return _core.normalize_contrast(maps.transpose(0, 2, 3, 1), window, thread_count(n_jobs))

@@ -17,6 +17,7 @@ from shallowfast._data.filters import (
 from shallowfast._data.images import check_images
 from shallowfast._support.checks import is_int8
 from shallowfast._support.runtime import allocate, require_memory, thread_count
+from shallowfast._support.types import Precision
 
 
 def _responses(
@@ -24,7 +25,7 @@ def _responses(
 ) -> np.ndarray:
     stages = check_stages(filters, X.shape[3])
     n_bytes = X[..., 0].size * math.prod(banks.shape[1] for banks in stages) * 4
-    require_memory(n_bytes, "The responses", "Pass fewer images a call.")
+    require_memory(n_bytes, "The responses", "Pass fewer images per call.")
     return _core.correlate(X, stages, separable, thread_count(n_jobs))
 
 
@@ -52,7 +53,7 @@ def separable_correlate(
     *,
     n_jobs: int | None = None,
 ) -> np.ndarray:
-    """Correlate images with rank-one filters, in ``h + w`` steps a pixel and not ``h * w``.
+    """Correlate images with rank-one filters, in ``h + w`` steps per pixel and not ``h * w``.
 
     Parameters
     ----------
@@ -90,7 +91,7 @@ def hash_codes(
     filters: Sequence[ArrayLike],
     *,
     separable: bool = False,
-    precision: str = "float32",
+    precision: Precision = "float32",
     n_jobs: int | None = None,
 ) -> np.ndarray:
     """Run images through stages of filters, and pack the signs of the last stage into codes.
@@ -99,7 +100,7 @@ def hash_codes(
     ----------
     X : array of shape (n, H, W) or (n, H, W, channels)
     filters : list of arrays of shape (filters, channels, h, w)
-        One a stage. A stage after the first has one channel and filters each map alone; with
+        One per stage. A stage after the first has one channel and filters each map alone; with
         shape (maps, filters, 1, h, w) it has a bank for each map. The last has up to 16 filters.
     separable : bool
         Use the separable kernel. Every filter must then be of rank one.

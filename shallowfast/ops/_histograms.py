@@ -33,7 +33,7 @@ def block_histograms(
 
     Returns
     -------
-    float32 CSR matrix with one row an image
+    float32 CSR matrix with one row per image
         Columns run (map, block row, block column, bin), or with a pyramid (map, cell, bin).
     """
     bits = check_integer("bits", bits, 1, MAX_BITS)

@@ -1,6 +1,6 @@
 """The batched lasso and elastic net."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import scipy.sparse as sp
@@ -10,28 +10,30 @@ from shallowfast._linalg.coding_problem import CodingProblem, gram_if_it_pays, g
 from shallowfast._linalg.coding_solvers import solve, warn_if_unsolved
 from shallowfast._linalg.rows import (
     as_rows,
-    checked_energies,
+    energies,
     inner_products,
     real_array,
     rows_per_task,
+    safe_to_square,
     working_dtype,
 )
 from shallowfast._support.checks import check_choice, check_integer, check_number
 from shallowfast._support.ranges import even_slices
 from shallowfast._support.runtime import require_memory, thread_count
 from shallowfast._support.tasks import map_tasks
+from shallowfast._support.types import MatrixLike
 from shallowfast.ops._soft_threshold import BAD_WEIGHTS
 
 
 def lasso(
-    Y: ArrayLike,
-    D: ArrayLike,
+    Y: MatrixLike,
+    D: MatrixLike,
     alpha: float,
     weights: ArrayLike | None = None,
     *,
     ridge: float = 0.0,
-    graph: ArrayLike | None = None,
-    solver: str = "auto",
+    graph: "MatrixLike | None" = None,
+    solver: Literal["auto", "active_set", "shrinkage"] = "auto",
     tol: float = 1e-6,
     max_iter: int = 10_000,
     n_jobs: int | None = None,
@@ -59,7 +61,7 @@ def lasso(
         A signal is solved when its duality gap is at most ``tol`` times its objective, or its
         optimality conditions hold to rounding error.
     max_iter : int, default=10_000
-        The most gradients taken for a signal. Reaching it raises a ``ConvergenceWarning``.
+        The maximum number of gradients per signal. Reaching it raises a ``ConvergenceWarning``.
     n_jobs : int, optional
 
     Returns
@@ -68,9 +70,9 @@ def lasso(
         float32 if that holds the types of ``Y`` and ``D`` exactly, else float64.
     """
     signals, atoms = real_array("Y", Y, or_sparse=True), real_array("D", D, or_sparse=True)
-    single, dtype = signals.ndim == 1, working_dtype(signals, atoms)
-    signals = as_rows("Y", signals.reshape(1, -1) if single else signals, dtype)
-    atoms = as_rows("D", atoms, dtype)
+    single, result_dtype = signals.ndim == 1, working_dtype(signals, atoms)
+    signals = as_rows("Y", signals.reshape(1, -1) if single else signals, result_dtype)
+    atoms = as_rows("D", atoms, result_dtype)
     if signals.shape[1] != atoms.shape[1] or 0 in atoms.shape:
         raise ValueError(
             "Y and D must have the same number of columns, and D must not be empty; their shapes "
@@ -79,6 +81,9 @@ def lasso(
     alpha, ridge = check_number("alpha", alpha), check_number("ridge", ridge)
     tol, max_iter = check_number("tol", tol), check_integer("max_iter", max_iter)
     check_choice("solver", solver, ("auto", "active_set", "shrinkage"))
+    signals, atoms = safe_to_square("Y", signals), safe_to_square("D", atoms)
+    dtype = np.float64 if max(alpha, ridge) > 1e16 else working_dtype(signals, atoms)
+    signals, atoms = signals.astype(dtype, copy=False), atoms.astype(dtype, copy=False)
     n, m, threads = signals.shape[0], atoms.shape[0], thread_count(n_jobs)
     require_memory(
         n * m * signals.dtype.itemsize * (1 if graph is None else 8),
@@ -88,19 +93,19 @@ def lasso(
     penalties, links = _check_weights(weights, n, m, dtype), _check_graph(graph, n, dtype)
     if max(alpha * float(penalties.max(initial=1)), ridge) > float(np.finfo(dtype).max) ** 0.75:
         raise ValueError(f"alpha, weights or ridge is too large for {signals.dtype}.")
-    signal_energies = checked_energies("Y", signals)
-    checked_energies("D", atoms)
     wants_gram = solver != "shrinkage" or m < 2 * atoms.shape[1]
     gram = gram_if_it_pays(atoms, n, threads) if wants_gram else None
-    codes = np.empty((n, m), dtype)
+    codes = np.empty((n, m), result_dtype)
 
     def code(rows: slice) -> int:
-        targets = inner_products(signals[rows], atoms, threads)
+        some = signals[rows]
+        targets = inner_products(some, atoms, threads)
         part = penalties if len(penalties) == 1 else penalties[rows]
-        problem = CodingProblem(
-            atoms, gram, targets, signal_energies[rows], part, alpha, ridge, links
-        )
-        codes[rows], unsolved = solve(problem, tol, max_iter, solver)
+        problem = CodingProblem(atoms, gram, targets, energies(some), part, alpha, ridge, links)
+        solution, unsolved = solve(problem, tol, max_iter, solver)
+        if dtype != result_dtype and np.abs(solution).max() > np.finfo(result_dtype).max:
+            raise ValueError("The codes are too large for float32. Pass Y as float64.")
+        codes[rows] = solution
         return unsolved
 
     unsolved = map_tasks(

@@ -1,28 +1,30 @@
 """Low-rank representation, as a checked function."""
 
+from typing import Literal
+
 import numpy as np
-from numpy.typing import ArrayLike
 
 from shallowfast._linalg.coding_solvers import warn_of_no_convergence
 from shallowfast._linalg.low_rank import SCHEDULES, low_rank_factors
 from shallowfast._linalg.rows import (
     as_rows,
-    checked_energies,
     dense,
     inner_products,
     real_array,
+    safe_to_square,
     transposed,
     working_dtype,
 )
 from shallowfast._support.checks import check_choice, check_integer, check_number
 from shallowfast._support.runtime import require_memory, serial_blas, thread_count
+from shallowfast._support.types import MatrixLike
 
 
 def low_rank_representation(
-    Y: ArrayLike,
+    Y: MatrixLike,
     lam: float = 1.0,
     *,
-    solver: str = "admm",
+    solver: Literal["admm", "inexact_alm", "exact_alm"] = "admm",
     tol: float = 1e-3,
     max_iter: int = 1000,
     n_jobs: int | None = None,
@@ -63,7 +65,7 @@ def low_rank_representation(
         f"The low-rank representation of {n:,} samples",
         "Split them into groups.",
     )
-    checked_energies("Y", samples)
+    dtype, samples = samples.dtype, safe_to_square("Y", samples)
     with serial_blas():
         doubles = samples.astype(np.float64, copy=False)  # a Gram matrix halves the digits
         mixing, basis, solved = low_rank_factors(doubles, lam, solver, tol, max_iter, threads)
@@ -73,4 +75,5 @@ def low_rank_representation(
         )
     if not solved:
         warn_of_no_convergence("The low-rank representation did not converge.")
-    return inner_products(mixing, basis, threads), np.subtract(dense(samples), fitted, out=fitted)
+    errors = np.subtract(dense(samples), fitted, out=fitted).astype(dtype, copy=False)
+    return inner_products(mixing, basis, threads).astype(dtype, copy=False), errors

@@ -72,6 +72,6 @@ def pyramid_pool(
                 "Use larger maps or coarser levels."
             )
     cells = sum(rows * columns for rows, columns in grids)
-    require_memory(4 * n * count * cells, "The pooled values", "Pass fewer images a call.")
+    require_memory(4 * n * count * cells, "The pooled values", "Pass fewer images per call.")
     windows = [grid_level((height, width), grid, pooling, center_bias) for grid in grids]
     return pool(maps, windows, pooling, thread_count(n_jobs))

@@ -12,10 +12,11 @@ from shallowfast._support.checks import check_integer
 from shallowfast._support.ranges import even_slices
 from shallowfast._support.runtime import allocate, thread_count
 from shallowfast._support.tasks import map_tasks
+from shallowfast.ops._scale import at_ordinary_scale
 
 SCALES = (1.0, 0.8, 0.5, 0.3)
 LONGEST_SIDE = 250
-_MOST_CHANNELS = 256
+_MAX_CHANNELS = 256
 _BAND_VALUES, _TASK_VALUES = 2**18, 2**15
 
 # Linear sRGB to XYZ, each row over the white point D65.
@@ -83,7 +84,7 @@ def _working_copy(pixels: np.ndarray) -> np.ndarray:
 
 
 def _lab(rgb: np.ndarray) -> np.ndarray:
-    """Convert ``(3, pixels)`` from sRGB to CIELAB, but for the offset of the lightness."""
+    """Convert ``(3, pixels)`` from sRGB to CIELAB, without the offset of the lightness."""
     linear = np.where(rgb > 0.04045, ((np.abs(rgb) + 0.055) / 1.055) ** 2.4, rgb / 12.92)
     # Unlike BLAS, einsum rounds a pixel in the same way wherever it stands.
     xyz = np.einsum("ij,jp->ip", _TO_XYZ, linear)
@@ -101,22 +102,22 @@ def _colours(pixels: np.ndarray) -> np.ndarray:
     return (planes / np.maximum(diagonals, 1e-6)).transpose(2, 3, 1, 0)
 
 
-def _saliency_of_batch(pixels: np.ndarray, neighbours: int, threads: int) -> np.ndarray:
+def _saliency_of_batch(pixels: np.ndarray, n_neighbors: int, threads: int) -> np.ndarray:
     colours = _colours(pixels)
     size = colours.shape[0], colours.shape[1]
     total = np.zeros(colours.shape[:3], np.float32)
     for scale in SCALES:
         planes = _resize(colours, _scaled(size, scale)).transpose(2, 3, 0, 1)
-        distances = _core.nearest_patch_distances(planes, neighbours, threads)
+        distances = _core.nearest_patch_distances(planes, n_neighbors, threads)
         total -= _resize(np.expm1(-distances).transpose(1, 2, 0), size)
     return _resize(total / len(SCALES), (pixels.shape[1], pixels.shape[2])).transpose(2, 0, 1)
 
 
-def saliency_maps(pixels: np.ndarray, neighbours: int, threads: int) -> np.ndarray:
+def saliency_maps(pixels: np.ndarray, n_neighbors: int, threads: int) -> np.ndarray:
     """`saliency` of checked ``(n, H, W, channels)``."""
-    if pixels.shape[3] > _MOST_CHANNELS:
+    if pixels.shape[3] > _MAX_CHANNELS:
         raise ValueError(
-            f"Saliency takes up to {_MOST_CHANNELS} channels, and the images have "
+            f"Saliency takes up to {_MAX_CHANNELS} channels, and the images have "
             f"{pixels.shape[3]}. Reduce them first, for example by PCA."
         )
     maps = allocate(pixels.shape[:3], np.float32, "The saliency maps")
@@ -126,7 +127,7 @@ def saliency_maps(pixels: np.ndarray, neighbours: int, threads: int) -> np.ndarr
     per_task = max(1, min(per_task, len(pixels) // (4 * threads) if in_tasks else per_task))
 
     def fill(rows: slice) -> None:
-        maps[rows] = _saliency_of_batch(pixels[rows], neighbours, 1 if in_tasks else threads)
+        maps[rows] = _saliency_of_batch(pixels[rows], n_neighbors, 1 if in_tasks else threads)
 
     map_tasks(fill, even_slices(len(pixels), per_task), threads if in_tasks else 1)
     return maps
@@ -152,5 +153,5 @@ def saliency(X: ArrayLike, n_neighbors: int = 64, *, n_jobs: int | None = None) 
     float32 array of shape (n, H, W)
         From 0 to below 1, whatever the scale of the pixels.
     """
-    pixels = check_images(X).single_array("saliency")
+    pixels = at_ordinary_scale(check_images(X).single_array("saliency"))
     return saliency_maps(pixels, check_integer("n_neighbors", n_neighbors), thread_count(n_jobs))

@@ -75,8 +75,17 @@ def test_pair_distances(isa, metric, convert):
     assert_allclose(sf.pair_distances(convert(first), convert(second), metric), expected, rtol=1e-5)
     for value in (np.nan, np.inf):
         first[7, -1] = value
-        with pytest.raises(ValueError, match=r"NaN|infinity"):
+        with pytest.raises(ValueError, match=r"Image 7: .*NaN"):
             sf.pair_distances(convert(first), convert(second), metric)
+
+
+@pytest.mark.parametrize("metric", ORACLES)
+@pytest.mark.parametrize("convert", [np.asarray, sparse.csr_array])
+def test_pair_distances_at_any_scale(metric, convert):
+    first, second, scales = DENSE[:35], DENSE[35:], np.geomspace(1e-68, 1e68, 35)
+    expected = ORACLES[metric](first, second).diagonal() * (scales if metric == "chi2" else 1)
+    sides = (convert(x * scales[:, None]) for x in (first, second))
+    assert_allclose(sf.pair_distances(*sides, metric), expected, rtol=1e-4)
 
 
 @pytest.mark.parametrize("width", [40, 1100])
@@ -182,7 +191,7 @@ def test_whitened_pca_keeps_the_components_of_faint_features(load):
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 def test_features_too_small_to_square_are_refused(form):
     model, faint = sf.NearestNeighborClassifier().fit(form(DENSE), y), form(1e-25 * DENSE)
-    for call in (model.predict, lambda x: model.fit(x, y), lambda x: sf.pair_distances(x, x)):
+    for call in (model.predict, lambda x: model.fit(x, y)):
         with pytest.raises(ValueError, match="too small"):
             call(faint)
 

@@ -91,6 +91,20 @@ def test_walk_weights_are_the_odds_of_where_a_walk_ends():
     assert_allclose(model.coefficients(X[TEST]).toarray(), expected, atol=1e-4)
 
 
+def test_the_walk_follows_a_class_away_from_its_atom():
+    """Each class is a bump that slides off its one training sample, towards the other's."""
+    steps = np.linspace(0, 1, 20)
+    bumps = unit(np.exp(-(((steps - steps[:, None]) / 0.3) ** 2)))
+    drift = 0.3 * steps[:, None] * bumps[0]
+    samples, labels = np.block([[bumps, drift], [drift, bumps]]), np.repeat([0, 1], 20)
+    known = np.tile(steps == 0, 2)
+    plain, weighted = (
+        cls().fit(samples[known], labels[known]).score(samples[~known], labels[~known])
+        for cls in (sf.SRC, sf.WeightedLowRankSRC)
+    )
+    assert weighted > max(plain + 0.3, 0.9)
+
+
 def test_the_weighted_form_gains_from_the_other_samples():
     plain, weighted = (
         cls().fit(X[TRAIN], y[TRAIN]).score(X[200:700], y[200:700])

@@ -11,7 +11,7 @@ from sklearn.cluster import MiniBatchKMeans
 
 import shallowfast as sf
 from shallowfast import _core
-from shallowfast._linalg.kmeans import centroids
+from shallowfast._linalg.kmeans import minibatch_kmeans
 from shallowfast.features.pooled import _layer
 
 
@@ -30,7 +30,7 @@ def test_assignment(isa, rng, by_magnitude, count, atoms, size):
 
 def test_centroids_are_as_good_as_scikit_learns_on_any_number_of_threads(rng):
     rows = (rng.normal(size=(20_000, 8)) + rng.integers(-1, 2, (20_000, 8))).astype(np.float32)
-    one, two = (centroids(rows, 100, np.random.default_rng(1), n, False) for n in (1, 2))
+    one, two = (minibatch_kmeans(rows, 100, np.random.default_rng(1), n, False) for n in (1, 2))
     assert_array_equal(one, two)
     peer = MiniBatchKMeans(100, batch_size=4096, random_state=0).fit(rows)
     assert cdist(rows, one, "sqeuclidean").min(axis=1).sum() < 1.05 * peer.inertia_

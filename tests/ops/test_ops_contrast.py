@@ -51,3 +51,13 @@ def test_maps_of_other_types_and_layouts(isa, rng, shape):
     view = rng.integers(0, 256, shape, np.uint16).transpose(0, 3, 1, 2)
     expected = ops.local_contrast_normalize(view.astype(np.float32, order="C"))
     np.testing.assert_array_equal(ops.local_contrast_normalize(view), expected)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "scale"), [("f4", 1e-30), ("f4", 1e30), ("f8", 1e-200), ("i8", 1e16)]
+)
+@pytest.mark.parametrize("function", [ops.local_contrast_normalize, ops.saliency])
+def test_an_images_scale_changes_nothing(rng, function, dtype, scale):
+    images = rng.integers(0, 200, (2, 9, 9, 9))
+    scaled = (images * np.reshape([scale, 1], (2, 1, 1, 1))).astype(dtype)
+    assert_allclose(function(scaled), function(images), atol=1e-4)

@@ -232,3 +232,15 @@ def test_low_rank_edge_cases(rng):
         ops.low_rank_representation(np.eye(3), 0)
     with pytest.warns(ConvergenceWarning):
         ops.low_rank_representation(correlated(rng, 30, 20), max_iter=1)
+
+
+@pytest.mark.parametrize(("y_scale", "d_scale"), [(1e-25, 1e-25), (1e25, 1e25), (1e12, 1e-12)])
+def test_float32_of_any_scale_gives_the_float64_answer(rng, y_scale, d_scale):
+    Y, D = rng.normal(size=(9, 12)), rng.normal(size=(20, 12))
+    signals, atoms = np.float32(Y * y_scale), np.float32(D * d_scale)
+    codes = ops.lasso(signals, atoms, 0.5 * y_scale * d_scale)
+    Z, E = ops.low_rank_representation(signals, 0.2 / y_scale)
+    assert codes.dtype == Z.dtype == E.dtype == np.float32
+    assert_allclose(codes * (d_scale / y_scale), ops.lasso(Y, D, 0.5), atol=1e-4)
+    for found, expected in zip((Z, E / y_scale), ops.low_rank_representation(Y, 0.2), strict=True):
+        assert_allclose(found, expected, atol=1e-4)

@@ -5,11 +5,14 @@ from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
 from shallowfast._base.decision import ScoringClassifier, scores_from_distances
+from shallowfast._base.estimator import all_or_nothing
 from shallowfast._base.vectors import VectorEstimator
 from shallowfast._data.dask_arrays import blockwise
+from shallowfast._data.stacking import stack
 from shallowfast._linalg.coding_problem import (
     MAX_GRAM_BYTES,
     CodingProblem,
@@ -19,17 +22,24 @@ from shallowfast._linalg.coding_problem import (
 from shallowfast._linalg.coding_solvers import warn_if_unsolved
 from shallowfast._linalg.rows import (
     Rows,
-    checked_energies,
     energies,
     inner_products,
-    reciprocal,
     rows_per_task,
-    scale_rows,
+    unit_rows,
+)
+from shallowfast._support.expect import (
+    FLOATS,
+    expect,
+    expect_array,
+    expect_classes,
+    expect_indices,
+    expect_inputs,
 )
 from shallowfast._support.progress import progress
 from shallowfast._support.ranges import even_slices
 from shallowfast._support.runtime import serial_blas, thread_count
 from shallowfast._support.tasks import map_tasks
+from shallowfast._support.types import SamplesLike
 
 # Dense atoms are quick to multiply again, so a larger Gram matrix is not worth keeping.
 _KEPT_GRAM_BYTES = 2**28
@@ -41,6 +51,9 @@ class RepresentationClassifier(ScoringClassifier, VectorEstimator):
     A class's score is minus its residual.
     """
 
+    atoms_: np.ndarray | sp.csr_array
+    atom_classes_: np.ndarray
+    gram_: np.ndarray | None
     alpha: float
     n_jobs: int | None
     verbose: bool
@@ -52,7 +65,8 @@ class RepresentationClassifier(ScoringClassifier, VectorEstimator):
         """Return one batch's coefficients, and the number of samples that did not converge."""
         raise NotImplementedError
 
-    def fit(self, X: Any, y: Any) -> Self:
+    @all_or_nothing
+    def fit(self, X: SamplesLike, y: ArrayLike) -> Self:
         """Keep the samples, at unit norm, as the dictionary.
 
         Parameters
@@ -64,22 +78,36 @@ class RepresentationClassifier(ScoringClassifier, VectorEstimator):
         self._check_parameters()
         threads = thread_count(self.n_jobs)
         rows, self.classes_, self.atom_classes_ = self._labelled_rows(X, y)
-        self.atoms_ = _unit_rows(rows)
+        self.atoms_ = unit_rows(rows)
         with serial_blas():
             self._prepare(threads)
         return self
 
     @blockwise
-    def coefficients(self, X: Any) -> Any:
+    def coefficients(self, X: SamplesLike) -> sp.csr_matrix:
         """Return the codes of ``X`` at unit norm, as CSR with a column for each atom."""
         parts, rows = self._map_batches(X, lambda _, codes: sp.csr_matrix(codes))
-        return sp.vstack(parts, format="csr")[rows]
+        return stack(parts)[rows]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        # scikit-learn's yardstick is blobs in a plane, which any two atoms span.
+        # scikit-learn checks the score on blobs in a plane, which any two atoms span.
         tags.classifier_tags.poor_score = True
         return tags
+
+    def _check_state(self) -> None:
+        self._check_parameters()
+        atoms, gram, width = self.atoms_, self.gram_, expect_inputs(self)
+        count, _ = expect_array("atoms_", atoms, FLOATS, None, width, or_sparse=True)
+        expect_indices("atom_classes_", self.atom_classes_, count, expect_classes(self))
+        _expect_cosines("atoms_", atoms.data if sp.issparse(atoms) else atoms)
+        if gram is not None:
+            expect_array("gram_", gram, atoms.dtype, count, count)
+            _expect_cosines("gram_", gram)
+            # The solvers diverge on another matrix. A product with random signs detects one.
+            signs = np.random.default_rng(0).choice([-1, 1], count).astype(atoms.dtype)
+            errors = gram @ signs - atoms @ (signs @ atoms)
+            expect(np.abs(errors).max() < 0.02 * count**0.5, "gram_ is not that of atoms_")
 
     def _prepare(self, threads: int) -> None:
         atoms = self.atoms_
@@ -99,7 +127,7 @@ class RepresentationClassifier(ScoringClassifier, VectorEstimator):
     def _map_batches(
         self, X: Any, finish: Callable[[CodingProblem, np.ndarray], Any]
     ) -> tuple[list[Any], Any]:
-        samples = _unit_rows(self._new_rows(X)).astype(self.atoms_.dtype, copy=False)
+        samples = unit_rows(self._new_rows(X)).astype(self.atoms_.dtype, copy=False)
         self._check_parameters()
         threads = thread_count(self.n_jobs)
         weights = np.ones((1, len(self.atom_classes_)), samples.dtype)
@@ -135,13 +163,10 @@ class RepresentationClassifier(ScoringClassifier, VectorEstimator):
         return np.sqrt(squares.clip(0))
 
     def _sum_by_class(self, values: np.ndarray) -> np.ndarray:
-        return sum_by_class(values, self.atom_classes_, len(self.classes_))
-
-
-def sum_by_class(values: np.ndarray, labels: np.ndarray, n_classes: int) -> np.ndarray:
-    """Add up the columns that have the same label."""
-    entries = np.ones(len(labels), values.dtype), labels, np.arange(len(labels) + 1)
-    return values @ sp.csr_array(entries, shape=(len(labels), n_classes))
+        """Add up the columns of each class's atoms."""
+        count = len(self.atom_classes_)
+        entries = np.ones(count, values.dtype), self.atom_classes_, np.arange(count + 1)
+        return values @ sp.csr_array(entries, shape=(count, len(self.classes_)))
 
 
 def _fit_energies(problem: CodingProblem, codes: np.ndarray, members: np.ndarray) -> np.ndarray:
@@ -152,5 +177,6 @@ def _fit_energies(problem: CodingProblem, codes: np.ndarray, members: np.ndarray
     return energies((sp.csr_array(codes) if sp.issparse(atoms) else codes) @ atoms[members])
 
 
-def _unit_rows(rows: Rows) -> Rows:
-    return scale_rows(rows, reciprocal(np.sqrt(checked_energies("X", rows))))
+def _expect_cosines(name: str, values: Any) -> None:
+    peak = max(-values.min(initial=0), values.max(initial=0))
+    expect(peak < 1.01, f"{name} must come from vectors of unit norm")

@@ -1,4 +1,4 @@
-"""Splits samples into groups of bounded size by what they hold, whatever their order."""
+"""Splits samples into groups of bounded size by their content, whatever their order."""
 
 import hashlib
 
@@ -13,7 +13,9 @@ _LANDMARKS = 256
 _DIMENSIONS = 64
 
 
-def content_groups(samples: Rows, most: int, threads: int) -> tuple[list[np.ndarray], np.ndarray]:
+def content_groups(
+    samples: Rows, max_size: int, threads: int
+) -> tuple[list[np.ndarray], np.ndarray]:
     """Return groups of row indices, and each sample's place in their concatenation.
 
     Equal rows appear once and share a place. Rows are ordered by a hash of their bytes, so that
@@ -21,8 +23,8 @@ def content_groups(samples: Rows, most: int, threads: int) -> tuple[list[np.ndar
     """
     _, distinct, copies = np.unique(_digests(samples), return_index=True, return_inverse=True)
     groups = [np.arange(len(distinct))]
-    if len(distinct) > most:
-        groups = _bisect(_sketch(samples[distinct], threads), groups[0], most)
+    if len(distinct) > max_size:
+        groups = _bisect(_sketch(samples[distinct], threads), groups[0], max_size)
     places = np.argsort(np.concatenate(groups))
     return [distinct[group] for group in groups], places[copies]
 
@@ -46,10 +48,10 @@ def _sketch(samples: Rows, threads: int) -> np.ndarray:
     return products @ gram_whitener(products[:_LANDMARKS], _DIMENSIONS)
 
 
-def _bisect(points: np.ndarray, members: np.ndarray, most: int) -> list[np.ndarray]:
+def _bisect(points: np.ndarray, members: np.ndarray, max_size: int) -> list[np.ndarray]:
     """Split by two-means from the principal axis. Each side gets at least a quarter."""
     count = len(members)
-    if count <= most:
+    if count <= max_size:
         return [members]
     centred = points[members] - points[members].mean(axis=0)
     axis = symmetric_eigen(centred.T @ centred)[1][:, 0]
@@ -60,4 +62,4 @@ def _bisect(points: np.ndarray, members: np.ndarray, most: int) -> list[np.ndarr
         separations = np.cumsum(positions[order])[cuts - 1] ** 2 / (cuts * (count - cuts))
         sides = np.split(order, [cuts[separations.argmax()]])
         axis = centred[sides[1]].mean(axis=0)
-    return [group for side in sides for group in _bisect(points, members[np.sort(side)], most)]
+    return [group for side in sides for group in _bisect(points, members[np.sort(side)], max_size)]

@@ -11,7 +11,9 @@ from shallowfast._linalg.coding_problem import CodingProblem
 from shallowfast._linalg.coding_solvers import solve
 from shallowfast._linalg.rows import Rows, dense, inner_products, rows_per_task, transposed
 from shallowfast._support.checks import check_integer, check_number
+from shallowfast._support.expect import expect_array
 from shallowfast._support.ranges import even_slices
+from shallowfast._support.types import SamplesLike
 from shallowfast.classify.sparse._base import RepresentationClassifier
 
 _BATCH_WORK = 2**25  # multiply-adds
@@ -21,12 +23,12 @@ class SRC(RepresentationClassifier):
     """Sparse representation classification (Wright et al. 2009).
 
     Each sample y, at unit norm, is coded on the training samples D by minimising
-    ½‖y − aD‖² + alpha ‖a‖₁. The class whose coefficients leave the least residual wins.
+    ½‖y − aD‖² + alpha ‖a‖₁. The class whose coefficients leave the smallest residual wins.
 
     Parameters
     ----------
     alpha : float, default=0.01
-        Greater values give sparser codes, sooner.
+        Larger values give sparser codes, and are faster.
     tol : float, default=1e-4
         The duality gap to stop at, relative to the objective.
     max_iter : int, default=1000
@@ -87,6 +89,8 @@ class CRC(RepresentationClassifier):
         square, and maps the sample's inner products with them.
     """
 
+    projection_: np.ndarray
+
     def __init__(
         self, alpha: float = 0.02, *, n_jobs: int | None = None, verbose: bool = False
     ) -> None:
@@ -95,12 +99,18 @@ class CRC(RepresentationClassifier):
         self.verbose = verbose
 
     @blockwise
-    def coefficients(self, X: Any) -> np.ndarray:
+    def coefficients(self, X: SamplesLike) -> np.ndarray:
         """Return the codes of ``X`` at unit norm, dense, with a column for each atom."""
         return np.concatenate(self._map_batches(X, lambda _, codes: codes)[0])
 
     def _check_parameters(self) -> None:
         check_number("alpha", self.alpha, positive=True)
+
+    def _check_state(self) -> None:
+        super()._check_state()
+        count, width = self.atoms_.shape
+        dtype, width = (np.float64, count) if self._is_kernel_form() else (self.atoms_.dtype, width)
+        expect_array("projection_", self.projection_, dtype, count, width)
 
     def _is_kernel_form(self) -> bool:
         return sp.issparse(self.atoms_) and self.atoms_.shape[0] < self.atoms_.shape[1]
@@ -126,12 +136,9 @@ class CRC(RepresentationClassifier):
 
     def _batches(self, samples: Rows, threads: int) -> tuple[list[Any], Any]:
         """With few atoms a row costs so little that the usual batch would be mostly overhead."""
-        most = _BATCH_WORK // (self.atoms_.shape[0] * self.projection_.shape[1])
-        batches = (
-            even_slices(samples.shape[0], most),
-            even_slices(samples.shape[0], rows_per_task(samples.shape[0])),
-        )
-        return min(batches, key=len), slice(None)
+        n = samples.shape[0]
+        size = _BATCH_WORK // (self.atoms_.shape[0] * self.projection_.shape[1])
+        return even_slices(n, max(size, rows_per_task(n))), slice(None)
 
     def _gram(self, n_samples: int, threads: int) -> np.ndarray | None:
         return self.gram_

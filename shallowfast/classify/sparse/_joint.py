@@ -1,7 +1,7 @@
 """The low-rank supervised classifiers, which code the samples of a call together."""
 
 import dataclasses
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -9,7 +9,6 @@ from shallowfast._linalg.coding_problem import CodingProblem, graph_links
 from shallowfast._linalg.coding_solvers import solve
 from shallowfast._linalg.rows import Rows
 from shallowfast._support.checks import check_choice, check_integer, check_number
-from shallowfast._support.parameters import parameters
 from shallowfast.classify.sparse._grouping import content_groups
 from shallowfast.classify.sparse._independent import SRC
 from shallowfast.classify.sparse._supervision import distance_weights, low_rank_graph, walk_weights
@@ -17,7 +16,6 @@ from shallowfast.classify.sparse._supervision import distance_weights, low_rank_
 MAX_GROUP_SIZE = 4096
 
 
-@parameters(eta=0.05, lam=5.0, n_neighbors=3, group_size=512, tol=1e-3, max_iter=10_000)
 class LowRankSRC(SRC):
     """SRC in which samples that a low-rank representation links get similar codes.
 
@@ -49,10 +47,24 @@ class LowRankSRC(SRC):
         As in :class:`SRC`.
     """
 
-    eta: float
-    lam: float
-    n_neighbors: int
-    group_size: int
+    def __init__(
+        self,
+        alpha: float = 0.01,
+        *,
+        eta: float = 0.05,
+        lam: float = 5.0,
+        n_neighbors: int = 3,
+        group_size: int = 512,
+        tol: float = 1e-3,
+        max_iter: int = 10_000,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        super().__init__(alpha, tol=tol, max_iter=max_iter, n_jobs=n_jobs, verbose=verbose)
+        self.eta = eta
+        self.lam = lam
+        self.n_neighbors = n_neighbors
+        self.group_size = group_size
 
     def _codes_jointly(self) -> bool:
         return True
@@ -68,15 +80,14 @@ class LowRankSRC(SRC):
         return content_groups(samples, self.group_size, threads)
 
     def _code(self, samples: Rows, problem: CodingProblem) -> tuple[np.ndarray, int]:
-        count, has_graph = samples.shape[0], True
+        count, converged = samples.shape[0], True
         if self.eta > 0 and count > 1:
-            graph, has_graph = low_rank_graph(samples, self.lam, self.n_neighbors, self.max_iter)
+            graph, converged = low_rank_graph(samples, self.lam, self.n_neighbors, self.max_iter)
             problem = dataclasses.replace(problem, links=graph_links(graph * float(self.eta)))
         codes, unsolved = solve(problem, self.tol, self.max_iter)
-        return codes, unsolved if has_graph else count
+        return codes, unsolved if converged else count
 
 
-@parameters(weights="walk")
 class WeightedLowRankSRC(LowRankSRC):
     """Weighted sparse classification under low-rank supervision (Wu et al. 2018).
 
@@ -90,7 +101,7 @@ class WeightedLowRankSRC(LowRankSRC):
     alpha : float, default=0.01
     weights : {"walk", "distance"}, default="walk"
         How P measures distance. "walk" goes through the other samples: it is how rarely a random
-        walk over like samples ends in the atom's class. "distance" is the straight line.
+        walk over similar samples ends in the atom's class. "distance" is the straight line.
     eta, lam, n_neighbors, group_size, tol, max_iter, n_jobs, verbose
         As in :class:`LowRankSRC`.
 
@@ -100,7 +111,32 @@ class WeightedLowRankSRC(LowRankSRC):
         As in :class:`SRC`.
     """
 
-    weights: str
+    def __init__(
+        self,
+        alpha: float = 0.01,
+        *,
+        weights: Literal["walk", "distance"] = "walk",
+        eta: float = 0.05,
+        lam: float = 5.0,
+        n_neighbors: int = 3,
+        group_size: int = 512,
+        tol: float = 1e-3,
+        max_iter: int = 10_000,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        super().__init__(
+            alpha,
+            eta=eta,
+            lam=lam,
+            n_neighbors=n_neighbors,
+            group_size=group_size,
+            tol=tol,
+            max_iter=max_iter,
+            n_jobs=n_jobs,
+            verbose=verbose,
+        )
+        self.weights = weights
 
     def _check_parameters(self) -> None:
         super()._check_parameters()

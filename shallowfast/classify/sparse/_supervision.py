@@ -1,4 +1,4 @@
-"""What a group of samples says about itself: a graph between them, and weights on the atoms."""
+"""The graph between a group's samples, and each sample's weights on the atoms."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ from shallowfast._linalg.rows import Rows, inner_products, reciprocal
 
 _LOW_RANK_TOL = 1e-2  # only the order and rough size of Z's largest entries matter
 _WALK_SURVIVAL = 0.99  # ends the walks among samples that use no atom
-_LEAST_ARRIVAL = 1e-3  # caps the weights at about a thousand
+_MIN_ARRIVAL = 1e-3  # caps the weights at about a thousand
 
 
 def low_rank_graph(samples: Rows, lam: float, n_neighbors: int, max_iter: int) -> tuple[Any, bool]:
@@ -34,7 +34,7 @@ def low_rank_graph(samples: Rows, lam: float, n_neighbors: int, max_iter: int) -
 
 
 def distance_weights(problem: CodingProblem) -> np.ndarray:
-    """Return each atom's distance from the sample, over the nearest atom's."""
+    """Return each atom's distance from the sample, divided by that of the nearest atom."""
     squares = problem.energies[:, None] + problem.norms**2 - 2 * problem.targets
     distances = np.sqrt(squares.clip(1e-4))
     return distances / distances.min(axis=1, keepdims=True)
@@ -47,7 +47,7 @@ def walk_weights(
 
     Each sample is coded on the atoms and the other samples together. The walk steps in proportion
     to the squares of the positive coefficients, and ends on an atom. So a sample far from every
-    atom is still close to a class if a chain of like samples leads there.
+    atom is still close to a class if a chain of similar samples leads there.
     """
     used = np.flatnonzero(solve(problem, tol, max_iter)[0].any(axis=0))
     if len(used) == 0:
@@ -65,5 +65,5 @@ def walk_weights(
     exits = (codes[:, n:].power(2) @ classes).toarray()
     totals = (steps.sum(axis=1) + exits.sum(axis=1)) / _WALK_SURVIVAL
     arrivals = splu(sp.csc_array(sp.diags_array(totals + (totals == 0)) - steps)).solve(exits)
-    arrivals += _LEAST_ARRIVAL
+    arrivals += _MIN_ARRIVAL
     return (arrivals.max(axis=1, keepdims=True) / arrivals)[:, labels]

@@ -1,12 +1,14 @@
-"""The one embedding that the methods plug their graphs into."""
+"""The steps that all embeddings share. Each method supplies a criterion."""
 
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self, TypeAlias
 
 import numpy as np
 import scipy.linalg
+from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 
+from shallowfast._base.estimator import all_or_nothing
 from shallowfast._base.vectors import VectorEstimator, flattened
 from shallowfast._data.dask_arrays import blockwise
 from shallowfast._linalg.eigen import signs, symmetric_eigen
@@ -15,24 +17,32 @@ from shallowfast._linalg.rows import (
     energies,
     inner_products,
     is_as_at_fit,
+    peaks,
     reciprocal,
-    scale_rows,
+    unit_rows,
     working_dtype,
 )
 from shallowfast._support.checks import check_choice, check_integer, check_number
+from shallowfast._support.expect import FLOATS, expect_array, expect_inputs
 from shallowfast._support.progress import progress
 from shallowfast._support.runtime import serial_blas, thread_count
+from shallowfast._support.types import SamplesLike
 from shallowfast.features.embedding._principal import Subspace, principal_subspace
 from shallowfast.ops import lasso
 
 DEFAULT_COMPONENTS = 40
-# In fewer dimensions, a sample's distance from the mean is too much to give up.
-_FEWEST_TO_NORMALIZE = 10
+# With fewer components, unit norm would discard too much: a sample's distance from the mean.
+_MIN_COMPONENTS_TO_NORMALIZE = 10
+
+Normalize: TypeAlias = bool | Literal["auto"]
 
 
 class GraphEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, VectorEstimator):
     """PCA, then the directions that a subclass's ``_criterion`` scores highest."""
 
+    components_: np.ndarray
+    mean_: np.ndarray
+    n_components_: int
     _is_supervised: ClassVar[bool] = False
 
     def __init__(
@@ -40,7 +50,7 @@ class GraphEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, VectorEs
         n_components: int | None = None,
         *,
         energy: float = 0.95,
-        normalize: bool | str = "auto",
+        normalize: Normalize = "auto",
         n_jobs: int | None = None,
         verbose: bool = False,
     ) -> None:
@@ -66,7 +76,14 @@ class GraphEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, VectorEs
         if "mu" in parameters:
             check_number("mu", parameters["mu"])
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def _check_state(self) -> None:
+        self._check_parameters()
+        count, width = check_integer("n_components_", self.n_components_), expect_inputs(self)
+        expect_array("components_", self.components_, FLOATS, count, width)
+        expect_array("mean_", self.mean_, FLOATS, width)
+
+    @all_or_nothing
+    def fit(self, X: SamplesLike, y: ArrayLike | None = None) -> Self:
         """Learn the projection.
 
         Parameters
@@ -99,23 +116,18 @@ class GraphEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, VectorEs
         return self
 
     @blockwise
-    def transform(self, X: Any) -> np.ndarray:
+    def transform(self, X: SamplesLike) -> np.ndarray:
         """Return ``(X - mean_) @ components_.T``, with rows scaled as ``normalize`` says."""
-        rows = self._as_read(X)
+        rows = self._rows_to_project(X)
         dtype = working_dtype(rows)
         mean, components = (a.astype(dtype, copy=False) for a in (self.mean_, self.components_))
-        try:
-            embedded = project(rows, mean, components, thread_count(self.n_jobs))
-        except ValueError:
-            self._new_rows(X)  # names the cause in the usual words
-            raise
-        is_wide = self.n_components_ >= _FEWEST_TO_NORMALIZE
-        if is_wide if self.normalize == "auto" else self.normalize:
-            embedded *= reciprocal(np.sqrt(energies(embedded))).astype(dtype)[:, None]
-        return embedded
+        embedded = project(rows, mean, components, thread_count(self.n_jobs))
+        is_wide = self.n_components_ >= _MIN_COMPONENTS_TO_NORMALIZE
+        normalize = is_wide if self.normalize == "auto" else self.normalize
+        return unit_rows(embedded) if normalize else embedded
 
-    def _as_read(self, X: Any) -> Any:
-        """Return rows for `project`, which itself checks the values of an array."""
+    def _rows_to_project(self, X: Any) -> Any:
+        """Return rows for `project`, which converts an array and checks its values as it reads."""
         is_ready = isinstance(X, np.ndarray) and X.ndim > 1 and "components_" in vars(self)
         if is_ready and is_as_at_fit(self, flattened(X[:1])):
             images = X[..., 0] if X.ndim == 4 and X.shape[3] == 1 else X
@@ -145,7 +157,7 @@ class GraphEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, VectorEs
 
 
 class SparseGraphEmbedding(GraphEmbedding):
-    """Replaces each direction by an elastic net, on the features, that gives nearly its scores."""
+    """An embedding whose components are elastic nets, fitted to the dense directions' scores."""
 
     alpha: float
     ridge: float
@@ -163,13 +175,17 @@ class SparseGraphEmbedding(GraphEmbedding):
         root = np.linalg.cholesky(covariance / covariance.trace(), upper=True)
         dtype = space.axes.dtype
         atoms = inner_products(space.axes.T, root.astype(dtype), threads)
-        signals = (directions @ root.T).astype(dtype)
-        # Scaled like this, a signal's codes are all zero from alpha = 1 on.
-        scaled = signals / np.abs(inner_products(signals, atoms, threads)).max(axis=1)[:, None]
-        solver = "shrinkage" if self.ridge >= 1e-5 else "auto"
+        # A constant feature's atom is rounding noise, which would make the lasso use float64.
+        atoms[energies(atoms) < 1e-15] = 0
+        signals = directions @ root.T
+        # At this scale, alpha = 1 is the smallest penalty that makes a signal's codes all zero.
+        scaled = unit_rows(signals).astype(dtype)
+        scaled /= peaks(inner_products(scaled, atoms, threads))[:, None]
+        solver: Literal["auto", "shrinkage"] = "shrinkage" if self.ridge >= 1e-5 else "auto"
         codes = lasso(
             scaled, atoms, self.alpha, ridge=self.ridge, solver=solver, tol=1e-3, n_jobs=threads
         )
         # Undo that scale and the penalties' shrinkage, by the factor that fits the scores best.
         fitted = codes @ atoms
-        return scale_rows(codes, np.vecdot(fitted, signals) * reciprocal(energies(fitted)))
+        codes *= (np.vecdot(fitted, signals) * reciprocal(energies(fitted)))[:, None]
+        return codes

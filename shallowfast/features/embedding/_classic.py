@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from shallowfast._support.parameters import parameters
 from shallowfast.features.embedding import _graphs
-from shallowfast.features.embedding._base import GraphEmbedding
+from shallowfast.features.embedding._base import GraphEmbedding, Normalize
 
 
 class MMC(GraphEmbedding):
-    """The maximum margin criterion (Li, Jiang and Zhang 2006): between- less within-class scatter.
+    """The maximum margin criterion (Li, Jiang and Zhang 2006).
+
+    Maximises the between-class scatter minus the within-class scatter.
 
     Parameters
     ----------
@@ -39,11 +40,23 @@ class MMC(GraphEmbedding):
         return _graphs.scatter(means, threads) - _graphs.scatter(points - means, threads), None
 
 
-@parameters(n_neighbors=5)
 class NeighborhoodEmbedding(GraphEmbedding):
     """An embedding of one nearest-neighbour graph."""
 
-    n_neighbors: int
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        n_neighbors: int = 5,
+        energy: float = 0.95,
+        normalize: Normalize = "auto",
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        super().__init__(
+            n_components, energy=energy, normalize=normalize, n_jobs=n_jobs, verbose=verbose
+        )
+        self.n_neighbors = n_neighbors
 
 
 class LPP(NeighborhoodEmbedding):
@@ -52,7 +65,7 @@ class LPP(NeighborhoodEmbedding):
     Parameters
     ----------
     n_neighbors : int, default=5
-        Cut to the number of other samples.
+        Limited to the number of other samples.
     n_components, energy, normalize, n_jobs, verbose
         As in :class:`MMC`, and so are the attributes.
     """

@@ -1,6 +1,6 @@
 """The sparse embeddings that use no fuzzy memberships."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import scipy.sparse as sp
@@ -10,17 +10,14 @@ from sklearn.utils import Tags
 
 from shallowfast._linalg.eigen import significant_eigen
 from shallowfast._support.checks import check_choice
-from shallowfast._support.parameters import parameters
 from shallowfast.features.embedding import _graphs
-from shallowfast.features.embedding._base import SparseGraphEmbedding
-from shallowfast.features.embedding._classic import NeighborhoodEmbedding
+from shallowfast.features.embedding._base import Normalize, SparseGraphEmbedding
 
 
-@parameters(alpha=0.02, ridge=5e-4, mu=0.5)
-class SDE(SparseGraphEmbedding, NeighborhoodEmbedding):
+class SDE(SparseGraphEmbedding):
     """Sparse difference embedding (Wan and Lai 2017). No labels.
 
-    Maximises the total scatter less ``mu`` times the scatter of LLE's errors, both at unit trace,
+    Maximises the total scatter minus ``mu`` times the scatter of LLE's errors, both at unit trace,
     then makes the directions sparse with an elastic net.
 
     Parameters
@@ -32,7 +29,26 @@ class SDE(SparseGraphEmbedding, NeighborhoodEmbedding):
         As in :class:`LPP`, and so are the attributes.
     """
 
-    mu: float
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        mu: float = 0.5,
+        alpha: float = 0.02,
+        ridge: float = 5e-4,
+        n_neighbors: int = 5,
+        energy: float = 0.95,
+        normalize: Normalize = "auto",
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        super().__init__(
+            n_components, energy=energy, normalize=normalize, n_jobs=n_jobs, verbose=verbose
+        )
+        self.mu = mu
+        self.alpha = alpha
+        self.ridge = ridge
+        self.n_neighbors = n_neighbors
 
     def _criterion(self, points: np.ndarray, labels: Any, threads: int) -> tuple[np.ndarray, Any]:
         graph = _graphs.reconstruction_graph(points, self.n_neighbors, threads)
@@ -40,8 +56,7 @@ class SDE(SparseGraphEmbedding, NeighborhoodEmbedding):
         return _graphs.margin(_graphs.scatter(points, threads), errors, self.mu), None
 
 
-@parameters(graph="classes", alpha=0.02, ridge=0.0)
-class USSL(SparseGraphEmbedding, NeighborhoodEmbedding):
+class USSL(SparseGraphEmbedding):
     """Unified sparse subspace learning (Cai, He and Han 2007).
 
     Regresses each leading eigenvector of a graph on the features, with a lasso.
@@ -58,7 +73,26 @@ class USSL(SparseGraphEmbedding, NeighborhoodEmbedding):
         As in :class:`LPP`, and so are the attributes.
     """
 
-    graph: str
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        graph: Literal["classes", "neighbors"] = "classes",
+        alpha: float = 0.02,
+        ridge: float = 0.0,
+        n_neighbors: int = 5,
+        energy: float = 0.95,
+        normalize: Normalize = "auto",
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        super().__init__(
+            n_components, energy=energy, normalize=normalize, n_jobs=n_jobs, verbose=verbose
+        )
+        self.graph = graph
+        self.alpha = alpha
+        self.ridge = ridge
+        self.n_neighbors = n_neighbors
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
@@ -75,7 +109,7 @@ class USSL(SparseGraphEmbedding, NeighborhoodEmbedding):
         else:
             graph = _graphs.heat_graph(points, self.n_neighbors, threads)
             responses = _smoothest_functions(points, graph, count, threads)
-        # What the scores cannot fit is a constant in the lasso's objective.
+        # The lasso needs only the least-squares fit: the rest adds a constant to its objective.
         responses = responses / responses.std(axis=0)
         return np.linalg.solve(_graphs.scatter(points, threads), points.T @ responses).T
 
@@ -88,7 +122,7 @@ class USSL(SparseGraphEmbedding, NeighborhoodEmbedding):
 def _contrasts(points: np.ndarray, parts: np.ndarray, threads: int) -> np.ndarray:
     """Return centred functions that are constant on each part of a graph, as columns.
 
-    They all share the top eigenvalue, so they are ordered by how far apart they find the points.
+    They all share the top eigenvalue, so they are ordered by the spread of the parts' means.
     """
     means = _graphs.class_means(points, parts)
     errors = 1e-13 * np.vdot(points, points)  # class means may differ by rounding alone
@@ -107,7 +141,7 @@ def _smoothest_functions(points: np.ndarray, graph: Any, count: int, threads: in
     normalized = sp.diags_array(1 / roots) @ graph @ sp.diags_array(1 / roots)
 
     def apply(vector: np.ndarray) -> np.ndarray:
-        # Lanczos would miss copies of the eigenvalue 1, one a part, so they move to the bottom.
+        # Each part of the graph has an eigenvalue 1. Lanczos would miss copies, so all become -1.
         return (
             normalized @ vector - 2 * roots * (np.bincount(parts, roots * vector) / volumes)[parts]
         )

@@ -21,18 +21,18 @@ def make_banks(learned: Learned, stage: Stage, owner: str) -> np.ndarray:
     learned = learned if isinstance(learned, list) else [learned]
     space, count = stage.space, stage.n_filters
     banks = np.zeros((len(learned), count, math.prod(space.shape)))
-    fewest = count
+    rank = count
     for bank, directions in zip(banks, learned, strict=True):
         if stage.separable:
             filters = separable_filters(directions, space, count).reshape(-1, bank.shape[1])
         else:
             filters = directions.vectors[:count] @ space.basis
         bank[: len(filters)] = filters * signs(filters)
-        fewest = min(fewest, len(filters))
-    if fewest < count:
+        rank = min(rank, len(filters))
+    if rank < count:
         warnings.warn(
             f"Stage {len(stage.earlier) + 1} of {owner} asks for {count} filters, but the rank of "
-            f"its patches allows {fewest}. The others are zero. Use fewer filters, or more varied "
+            f"its patches allows {rank}. The others are zero. Use fewer filters, or more varied "
             "images.",
             stacklevel=5,
         )

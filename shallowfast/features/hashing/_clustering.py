@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 
 import numpy as np
-from sklearn.cluster import KMeans
-from threadpoolctl import threadpool_limits
 
+from shallowfast._linalg.kmeans import lloyd_kmeans, nearest_centroids
 from shallowfast.features.hashing._banks import make_banks
 from shallowfast.features.hashing._learners import Directions, pls_directions
 from shallowfast.features.hashing._matching import match_centroids
@@ -13,8 +12,8 @@ from shallowfast.features.hashing._stage import PatchMoments, Stage
 from shallowfast.features.hashing._supervised import pls_banks
 from shallowfast.ops import Moments
 
-# k-means sees this many of a class's patches for each cluster, and the rest join the nearest.
-_FITTED_A_CLUSTER = 400
+# k-means sees this many of a class's patches per cluster. The rest join the nearest centroid.
+_PATCHES_PER_CLUSTER = 400
 
 
 def branches(
@@ -37,37 +36,34 @@ def _cluster_banks(stage: Stage, clusters: int, n_patches: int) -> list[list[Dir
     classes = stage.classes()
     samples = [stage.sample(-(-n_patches // len(classes)), rows) for rows in classes]
     banks = []
-    # scikit-learn's OpenMP threads would not survive a fork.
-    with threadpool_limits(1, "openmp"):
-        for index in range(stage.n_maps):
-            patches = [sample[index] for sample in samples]
-            centroids, members = zip(
-                *(_k_means(x, clusters, stage.rng) for x in patches), strict=True
-            )
-            banks.append(
-                [
-                    _set_directions(
-                        [x[own == c] for x, own, c in zip(patches, members, chosen, strict=True)],
-                        stage.n_filters,
-                    )
-                    for chosen in match_centroids(np.array(centroids))
-                ]
-            )
+    for index in range(stage.n_maps):
+        patches = [sample[index] for sample in samples]
+        centroids, owners = zip(*(_k_means(x, clusters, stage.rng) for x in patches), strict=True)
+        sets = (
+            [x[own == c] for x, own, c in zip(patches, owners, chosen, strict=True)]
+            for chosen in match_centroids(np.array(centroids))
+        )
+        banks.append([_set_directions(members, stage.n_filters) for members in sets])
     return [list(own) for own in zip(*banks, strict=True)]
 
 
 def _k_means(
     patches: np.ndarray, clusters: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    fitted, repeats = np.unique(patches[: _FITTED_A_CLUSTER * clusters], axis=0, return_counts=True)
+    fitted, repeats = np.unique(
+        patches[: _PATCHES_PER_CLUSTER * clusters], axis=0, return_counts=True
+    )
     if len(fitted) < clusters:
         raise ValueError(
             f"n_clusters asks for {clusters} clusters, but a class has only {len(fitted)} distinct "
             "patch(es). Use fewer clusters, or more varied images."
         )
-    model = KMeans(clusters, n_init=1, max_iter=30, tol=1e-3, random_state=int(rng.integers(2**31)))
-    model.fit(fitted, sample_weight=repeats)
-    return model.cluster_centers_, model.predict(patches)
+    # Standardised patches keep their digits in float32, whatever the pixels' scale and offset.
+    mean = fitted.mean(axis=0, dtype=np.float64)
+    spread = np.sqrt(np.square(fitted - mean).mean())
+    fitted, patches = (((x - mean) / spread).astype(np.float32, "C") for x in (fitted, patches))
+    centroids = lloyd_kmeans(fitted, repeats, clusters, rng)
+    return centroids * spread + mean, nearest_centroids(patches, centroids)
 
 
 def _set_directions(patches: list[np.ndarray], count: int) -> Directions:

@@ -15,8 +15,8 @@ _MEAN_ROUNDING = 1e-8
 class Directions(NamedTuple):
     """Candidate filters, the best first. There are only as many as the data supports."""
 
-    strengths: np.ndarray  # positive, descending: how each fares under the learner's criterion
-    vectors: np.ndarray  # one a row
+    strengths: np.ndarray  # positive, descending: each one's value under the learner's criterion
+    vectors: np.ndarray  # one per row
 
     @classmethod
     def ranked(cls, vectors: np.ndarray) -> "Directions":
@@ -29,17 +29,17 @@ class Directions(NamedTuple):
         )
 
 
-def spectrum(matrix: np.ndarray, floor: float | np.ndarray, most: int | None = None) -> Directions:
+def spectrum(matrix: np.ndarray, floor: float | np.ndarray, count: int | None = None) -> Directions:
     """Return the eigenvectors of a symmetric matrix whose eigenvalues are above ``floor``."""
     if not len(matrix):
         return Directions(np.empty(0), matrix)
-    values, vectors = leading_eigen(matrix, most or len(matrix), 1)
+    values, vectors = leading_eigen(matrix, count or len(matrix), 1)
     kept = np.flatnonzero(values > floor)
     return Directions(values[kept], vectors[:, kept].T)
 
 
-def principal_directions(moments: PatchMoments, most: int | None = None) -> Directions:
-    return spectrum(moments.second, moments.noise, most)
+def principal_directions(moments: PatchMoments, count: int | None = None) -> Directions:
+    return spectrum(moments.second, moments.noise, count)
 
 
 def centred_directions(moments: PatchMoments) -> Directions:

@@ -1,4 +1,4 @@
-"""Dealing the classes' clusters into sets, so that each set holds clusters that are alike."""
+"""Matching clusters across classes: each set takes one of each class, as similar as possible."""
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -12,7 +12,7 @@ def match_centroids(centroids: np.ndarray) -> np.ndarray:
     """Return ``(sets, classes)`` cluster numbers, from centroids of ``(classes, clusters, d)``.
 
     Each set in turn takes, from every class, the unused centroids whose distances to one another
-    have the least sum.
+    have the smallest sum.
     """
     classes, clusters, _ = centroids.shape
     flat = centroids.reshape(classes * clusters, -1)
@@ -28,7 +28,7 @@ def match_centroids(centroids: np.ndarray) -> np.ndarray:
 
 
 def closest_choice(distances: np.ndarray) -> np.ndarray:
-    """Pick one cluster a class, minimising the sum of ``distances[c1, cluster, c2, cluster]``.
+    """Pick one cluster per class, minimising the sum of ``distances[c1, cluster, c2, cluster]``.
 
     This is branch and bound, class by class. It is exact unless more partial choices survive than
     the budget allows; it then goes on with the most promising, as a beam search.

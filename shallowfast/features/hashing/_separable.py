@@ -8,13 +8,14 @@ import functools
 import numpy as np
 from scipy import linalg
 
+from shallowfast._linalg.eigen import symmetric_eigen
 from shallowfast.features.hashing._learners import Directions
 from shallowfast.features.hashing._stage import PatchSpace
 
 Factors = list[np.ndarray]  # mix, column, row
 
 _MAX_ROUNDS = 30
-# Filters that share their mix and row share a pass, which is worth this much of the criterion.
+# Filters with the same mix and row run faster, so this share of the criterion is given up for it.
 _SHARING_LOSS = 0.1
 
 
@@ -73,8 +74,8 @@ def _best_factor(
     first, second = (factors[other] for other in range(3) if other != axis)
     basis = _basis(len(factors[axis]), zero_sum)
     reduced = np.moveaxis(tensor, 1 + axis, 1) @ second @ first @ basis.T
-    values, vectors = np.linalg.eigh(reduced.T @ reduced)
-    return values[-1], [*factors[:axis], vectors[:, -1] @ basis, *factors[axis + 1 :]]
+    values, vectors = symmetric_eigen(reduced.T @ reduced)
+    return values[0], [*factors[:axis], vectors[:, 0] @ basis, *factors[axis + 1 :]]
 
 
 def _refine(

@@ -6,15 +6,15 @@ import numpy as np
 
 from shallowfast.features.hashing._learners import Directions, spectrum, whitener
 
-# Eigenvalues of a sum of projections that are no larger belong to its null space.
+# In a sum of projections, eigenvalues up to this size count as zero.
 _NULL = 1e-8
 _DCC_ROUNDS = 5
-_DCC_MOST_PAIRS = 2000
+_DCC_MAX_PAIRS = 2000
 
 
 def sum_of_projections(subspaces: list[np.ndarray]) -> Directions:
     """Return the spectrum of G = Σ Uᵀ U, without its null space."""
-    # Directions that lie in every subspace would tie. A trace of weight keeps them in their order.
+    # Directions that lie in every subspace would tie. Slightly unequal weights keep their order.
     stacked = np.vstack([x * (1 - 1e-10 * np.arange(len(x)))[:, None] for x in subspaces])
     return spectrum(stacked.T @ stacked, _NULL)
 
@@ -62,10 +62,10 @@ def _pairs(labels: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np
     """Return the pairs of sets of one class, and a bounded number of pairs of different classes."""
     members = (np.flatnonzero(labels == label) for label in np.unique(labels))
     within = np.array([pair for own in members for pair in itertools.combinations(own, 2)], int)
-    if len(labels) ** 2 <= 2 * _DCC_MOST_PAIRS:
+    if len(labels) ** 2 <= 2 * _DCC_MAX_PAIRS:
         between = np.transpose(np.triu_indices(len(labels), 1))
     else:
-        between = rng.integers(len(labels), size=(_DCC_MOST_PAIRS, 2))
+        between = rng.integers(len(labels), size=(_DCC_MAX_PAIRS, 2))
     return within.reshape(-1, 2), between[labels[between[:, 0]] != labels[between[:, 1]]]
 
 
