@@ -2,7 +2,7 @@
 
 from shallowfast import ops, plot
 from shallowfast._support.errors import ImageError
-from shallowfast._support.runtime import instruction_set
+from shallowfast._support.runtime import available_memory, instruction_set, thread_count
 from shallowfast.classify._clustered import ClusteredPLSNetClassifier
 from shallowfast.classify._neighbors import NearestNeighborClassifier
 from shallowfast.classify._presets import PRESETS, preset
@@ -26,13 +26,15 @@ from shallowfast.features.hashing._unsupervised import CFRELM, DCTNet, PCANet, R
 from shallowfast.features.pooled._cdsae import CDSAE
 from shallowfast.features.pooled._cosine import CosineCKN
 from shallowfast.features.pooled._kmeans import KMeansNet
-from shallowfast.io._catalog import ImageFileError
+from shallowfast.io._catalog import Catalog, ImageFileError
 from shallowfast.io._loading import load_images
 from shallowfast.io._sources import ImageSet, list_images
+from shallowfast.pipeline._evaluation import Evaluation, evaluate_files
 from shallowfast.pipeline._extraction import Extraction
 from shallowfast.pipeline._pipeline import ImagePipeline
-from shallowfast.pipeline._predictions import predict_files
-from shallowfast.saving import ModelFileError, load, save
+from shallowfast.pipeline._predictions import Prediction, predict_batches, predict_files
+from shallowfast.pipeline._training import TrainingSet
+from shallowfast.saving import ModelFileError, describe, load, save
 
 __all__ = [
     "CDSAE",
@@ -47,11 +49,13 @@ __all__ = [
     "USSL",
     "AutoClassifier",
     "CCANet",
+    "Catalog",
     "ClusteredPLSNetClassifier",
     "CosineCKN",
     "DCCNet",
     "DCTNet",
     "DFSNet",
+    "Evaluation",
     "Extraction",
     "FuzzyGraphEmbedding",
     "FuzzySparseGraphEmbedding",
@@ -67,10 +71,15 @@ __all__ = [
     "OSNet",
     "PCANet",
     "PLSNet",
+    "Prediction",
     "RandNet",
     "ShallowClassifier",
+    "TrainingSet",
     "WeightedLowRankSRC",
     "WhitenedPCA",
+    "available_memory",
+    "describe",
+    "evaluate_files",
     "instruction_set",
     "list_images",
     "load",
@@ -78,8 +87,10 @@ __all__ = [
     "ops",
     "pair_distances",
     "plot",
+    "predict_batches",
     "predict_files",
     "preset",
     "save",
+    "thread_count",
     "verify_pairs",
 ]

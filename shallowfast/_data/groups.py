@@ -30,7 +30,7 @@ def find_groups(
     An image whose group is missing (None, NaN or "") is a group of its own.
     """
     rows = np.arange(len(images))
-    given = rows if groups is None else _first_of_group(groups, len(images))
+    given = rows if groups is None else first_of_group(groups, len(images))
     labels = 0 * rows if labels is None else np.unique(labels, return_inverse=True)[1]
     images.require_finite()
     # A chance collision of checksums only keeps two more images together.
@@ -43,7 +43,7 @@ def find_groups(
     return Grouping(np.unique(firsts, return_inverse=True)[1], int(exact.max() - copies.max()))
 
 
-def _first_of_group(groups: ArrayLike, n_images: int) -> np.ndarray:
+def first_of_group(groups: ArrayLike, n_images: int) -> np.ndarray:
     """Return, for each image, the first row that has its group."""
     names = np.asarray(groups, object)
     if names.shape != (n_images,):

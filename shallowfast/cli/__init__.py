@@ -1,4 +1,4 @@
-"""The command line. Commands import the library when they run, so that ``--help`` is quick."""
+"""The command line. The library's names load on first use, so that ``--help`` is quick."""
 
 import typer
 
@@ -25,7 +25,7 @@ def main() -> None:
     """Image features and classifiers that train in seconds on a CPU.
 
     \b
-    With one folder of images a class:
+    With one folder of images per class:
       shallowfast train photos -o model.safetensors
       shallowfast predict model.safetensors new-photos > labels.csv
     """

@@ -1,12 +1,12 @@
 import time
 
+import shallowfast as sf
+
 
 def demo() -> None:
     """Train and evaluate a PCANet on handwritten digits."""
     from sklearn.datasets import load_digits
     from sklearn.model_selection import train_test_split
-
-    import shallowfast as sf
 
     digits = load_digits()
     X_train, X_test, y_train, y_test = train_test_split(
@@ -20,5 +20,5 @@ def demo() -> None:
     rate = len(X_test) / (time.perf_counter() - trained)
     print(f"Trained on {len(X_train)} digits of 8x8 pixels in {trained - start:.2f} s")
     print(f"Accuracy: {(predicted == y_test).mean():.1%} on {len(X_test)} others")
-    print(f"Throughput: {rate:,.0f} images a second")
+    print(f"Throughput: {rate:,.0f} images per second")
     print(f"Instruction set: {sf.instruction_set()}")

@@ -26,7 +26,6 @@ def with_plain_errors(command: Callable[..., None]) -> Callable[..., None]:
                 # Pillow's are about metadata, or about a size that is then refused by name.
                 warnings.filterwarnings("ignore", module=r"PIL\.")
                 command(**options)
-            sys.stdout.flush()
         except (typer.Exit, typer.BadParameter):
             raise
         except KeyboardInterrupt:

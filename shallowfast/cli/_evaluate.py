@@ -1,102 +1,90 @@
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+import shallowfast as sf
+from shallowfast.cli import _options as opt
+from shallowfast.cli import _output as out
 from shallowfast.cli._errors import SOME_IMAGES_FAILED
-from shallowfast.cli._options import (
-    Data,
-    Jobs,
-    Json,
-    Labels,
-    Model,
-    note_resizing,
-    open_data,
-    open_model,
-)
-from shallowfast.cli._output import (
-    check_destination,
-    count,
-    note,
-    note_failures,
-    say,
-    say_json,
-    say_table,
-)
-from shallowfast.cli._pictures import write_picture
 
-if TYPE_CHECKING:
-    from shallowfast.pipeline import Evaluation
-
-_MOST_CLASSES_IN_MATRIX = 20
-_MOST_CONFUSIONS = 15
+_MAX_CLASSES_IN_MATRIX = 20
+_MAX_CONFUSIONS = 15
 
 
 def evaluate(
-    model: Model,
-    data: Data,
-    labels: Labels = None,
+    model: opt.Model,
+    data: opt.Data,
+    labels: opt.Labels = None,
     picture: Annotated[
         Path | None,
         typer.Option("--plot", metavar="FILE.png", help="Also draw the confusion matrix."),
     ] = None,
-    jobs: Jobs = None,
-    as_json: Json = False,
+    images: opt.Images = None,
+    path_column: opt.PathColumn = None,
+    label_column: opt.LabelColumn = None,
+    jobs: opt.Jobs = None,
+    as_json: opt.Json = False,
 ) -> None:
     """Report accuracy by class, and the confusion matrix."""
     if picture:
-        check_destination(picture, [model, *data])
-    from shallowfast.pipeline import evaluate_files
-
-    pipeline = open_model(model, jobs)
-    result = evaluate_files(pipeline, open_data(data), labels)
-    note_resizing(pipeline, result.n_resized)
-    if n_failed := note_failures(result.failures.items()):
-        note(f"The figures leave out {count(n_failed, 'image')} that failed.")
-    if result.unknown_classes:
-        unknown = ", ".join(result.unknown_classes[:10])
-        note(f"The model has never seen these classes, and gets them all wrong: {unknown}")
+        out.check_destination(picture, [model, *data])
+    pipeline = opt.open_model(model, jobs)
+    catalog = opt.open_data(data, images, path_column, label_column)
+    result = sf.evaluate_files(pipeline, catalog, labels)
+    opt.note_resizing(pipeline, result.n_resized)
+    if n_failed := out.note_failures(result.failures.items()):
+        out.note(f"The figures leave out {out.count(n_failed, 'image')} that failed.")
+    if unseen := out.some_of(result.unseen_classes):
+        out.note(f"The model has never seen these classes, and gets them all wrong: {unseen}")
     if as_json:
-        say_json(
-            {
-                "accuracy": result.accuracy,
-                "n_images": len(result.truth),
-                "classes": [asdict(figures) for figures in result.by_class()],
-                "confusion_matrix": result.confusions.toarray().tolist(),
-                "failures": result.failures,
-            }
+        keys = (
+            "accuracy",
+            "balanced_accuracy",
+            "beats_guessing",
+            "n_images",
+            "n_unknown",
+            "failures",
         )
+        report = {key: getattr(result, key) for key in keys}
+        report["classes"] = [asdict(x) for x in result.classes]
+        out.say_json(report | {"confusion_matrix": result.confusions.toarray().tolist()})
     else:
         _say_figures(result)
+        _say_confusions(result)
     if picture:
-        from shallowfast import plot
-
-        write_picture(plot.confusion_matrix(result.truth, result.predicted), picture)
+        out.write_picture(sf.plot.confusion_matrix(result.truth, result.predicted), picture)
     if n_failed:
         raise typer.Exit(SOME_IMAGES_FAILED)
 
 
-def _say_figures(result: "Evaluation") -> None:
-    say(f"Accuracy: {result.accuracy:.1%} on {count(len(result.truth), 'image')}")
-    say()
-    rows = [["Class", "Images", "Precision", "Recall", "F1"]]
-    for x in result.by_class():
-        shares = (
-            "-" if share is None else f"{share:.1%}" for share in (x.precision, x.recall, x.f1)
-        )
-        rows.append([x.label, f"{x.n_images:,}", *shares])
-    say_table(rows)
-    classes = result.classes
-    if len(classes) <= _MOST_CLASSES_IN_MATRIX:
-        say()
-        say("Confusion matrix: a row is a true class, and a column a predicted one")
+def _say_figures(result: "sf.Evaluation") -> None:
+    total, balanced = out.count(result.n_images, "image"), result.balanced_accuracy
+    out.say(f"Accuracy: {result.accuracy:.1%} on {total} (balanced accuracy: {balanced:.1%})")
+    if result.n_unknown:
+        out.say(f"Unknown, and counted as wrong: {out.count(result.n_unknown, 'image')}")
+    if result.beats_guessing is False:
+        out.say("On these images, the model is no better than guessing.")
+    rows = [["Class", "Images", "Precision", "Recall", "F1", "Unknown"]]
+    for x in result.classes:
+        shares = ("-" if y is None else f"{y:.1%}" for y in (x.precision, x.recall, x.f1))
+        rows.append([x.label, f"{x.n_images:,}", *shares, f"{x.n_unknown:,}"])
+    out.say("")
+    out.say_table(rows if result.n_unknown else [row[:-1] for row in rows])
+
+
+def _say_confusions(result: "sf.Evaluation") -> None:
+    classes, cells = [x.label for x in result.classes], result.confusions.tocoo()
+    if len(classes) <= _MAX_CLASSES_IN_MATRIX:
+        out.say("", "Confusion matrix: a row is a true class, and a column a predicted one")
         is_narrow = sum(len(name) + 2 for name in classes) < 70
         heads = classes if is_narrow else [f"({i + 1})" for i in range(len(classes))]
         names = classes if is_narrow else [f"{x} {y}" for x, y in zip(heads, classes, strict=True)]
-        counts = zip(names, result.confusions.toarray().tolist(), strict=True)
-        say_table([["", *heads], *([name, *map(str, row)] for name, row in counts)])
-    elif mistakes := result.commonest_mistakes(_MOST_CONFUSIONS):
-        say()
-        say("The commonest confusions (--json and --plot give the whole matrix)")
-        say_table([("True", "Predicted", "Images"), *((a, b, str(n)) for a, b, n in mistakes)], 2)
+        counts = zip(names, cells.toarray().tolist(), strict=True)
+        out.say_table([["", *heads], *([name, *map(str, row)] for name, row in counts)])
+        return
+    by_count = sorted(zip(-cells.data, cells.row, cells.col, strict=True))
+    if mistakes := [(classes[a], classes[b], str(-n)) for n, a, b in by_count if a != b]:
+        out.say("", "The commonest confusions (--json and --plot give the whole matrix)")
+        out.say_table([("True", "Predicted", "Images"), *mistakes[:_MAX_CONFUSIONS]], 2)

@@ -4,26 +4,18 @@ from typing import Annotated
 
 import typer
 
+import shallowfast as sf
 from shallowfast._support.progress import duration
+from shallowfast.cli import _options as opt
 from shallowfast.cli._errors import SOME_IMAGES_FAILED
-from shallowfast.cli._options import (
-    Data,
-    Jobs,
-    Json,
-    Model,
-    Scheduler,
-    note_resizing,
-    open_data,
-    open_model,
-)
 from shallowfast.cli._output import count, note, note_failures, say, say_json, size_text
 
 _CONTENTS = {"sparse": "sparse features", "dense": "dense features", "codes": "codes"}
 
 
 def extract(
-    model: Model,
-    data: Data,
+    model: opt.Model,
+    data: opt.Data,
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="FOLDER", help="The folder for the shards.")
     ],
@@ -32,24 +24,26 @@ def extract(
     ] = False,
     shard_size: Annotated[
         int | None,
-        typer.Option(min=1, metavar="N", help="Images a shard. The default keeps it to 64 MB."),
+        typer.Option(min=1, metavar="N", help="Images per shard. By default, up to 64 MB."),
     ] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Say how much would be written, and stop.")
     ] = False,
-    scheduler: Scheduler = None,
-    jobs: Jobs = None,
-    as_json: Json = False,
+    scheduler: opt.Scheduler = None,
+    images: opt.Images = None,
+    path_column: opt.PathColumn = None,
+    label_column: opt.LabelColumn = None,
+    jobs: opt.Jobs = None,
+    as_json: opt.Json = False,
 ) -> None:
     """Write the images' features as shards that SciPy or NumPy read.
 
-    Run the same command again to resume after an interruption. An image that cannot be read keeps
-    its row and is marked in its shard's CSV file, and the exit code is then 3.
+    An image that cannot be read keeps its row and is marked in its shard's CSV file, and the exit
+    code is then 3. Run the same command again to do the missing, failed and changed rows.
     """
-    from shallowfast.pipeline import Extraction
-
-    pipeline = open_model(model, jobs)
-    work = Extraction(pipeline, open_data(data), output, codes=codes, shard_size=shard_size)
+    pipeline = opt.open_model(model, jobs)
+    catalog = opt.open_data(data, images, path_column, label_column)
+    work = sf.Extraction(pipeline, catalog, output, codes=codes, shard_size=shard_size)
     n_left, n_bytes = work.n_images_left, work.n_bytes_left
     if n_left < work.n_images:
         note(f"Resuming: {work.n_images - n_left:,} of {work.n_images:,} images are done.")
@@ -59,7 +53,7 @@ def extract(
         note(f"{verb} about {size_text(n_bytes)}: {contents} for each of {count(n_left, 'image')}.")
     start = time.perf_counter()
     failures = {} if dry_run else work.run(scheduler)
-    note_resizing(pipeline, work.n_resized)
+    opt.note_resizing(pipeline, work.n_resized)
     note_failures(failures.items())
     if as_json:
         say_json(

@@ -1,6 +1,7 @@
 import platform
 import textwrap
 
+import shallowfast as sf
 from shallowfast.cli._options import Json
 from shallowfast.cli._output import say_json, say_table, size_text
 
@@ -12,8 +13,6 @@ def info(as_json: Json = False) -> None:
     import importlib.metadata
     import importlib.util
 
-    import shallowfast as sf
-    from shallowfast._support.runtime import available_memory, thread_count
     from shallowfast.cli._models import estimator_names
 
     extras = [name for name, module in _EXTRAS.items() if importlib.util.find_spec(module)]
@@ -21,8 +20,8 @@ def info(as_json: Json = False) -> None:
         "version": importlib.metadata.version("shallowfast"),
         "python": platform.python_version(),
         "instruction_set": sf.instruction_set(),
-        "threads": thread_count(None),
-        "free_memory": available_memory(),
+        "threads": sf.thread_count(None),
+        "free_memory": sf.available_memory(),
         "extras": extras,
         "estimators": estimator_names(),
         "presets": list(sf.PRESETS),
@@ -31,7 +30,7 @@ def info(as_json: Json = False) -> None:
         say_json(facts)
         return
     rows = []
-    for key, value in (facts | {"free_memory": size_text(available_memory())}).items():
+    for key, value in (facts | {"free_memory": size_text(sf.available_memory())}).items():
         text = (", ".join(value) or "none") if isinstance(value, list) else str(value)
         first, *others = textwrap.wrap(text, 62, break_on_hyphens=False)
         rows += [(key.replace("_", " ").capitalize(), first), *(("", line) for line in others)]

@@ -1,18 +1,15 @@
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from shallowfast.cli._options import Json, Model, open_data, open_model
-from shallowfast.cli._output import one_line, say_json, say_table, size_text
-from shallowfast.cli._pictures import write_pictures
-
-_MOST_NAMED_CLASSES = 20
+import shallowfast as sf
+from shallowfast.cli import _options as opt
+from shallowfast.cli._output import one_line, say_json, say_table, size_text, some_of, write_picture
 
 
 def inspect(
-    model: Model,
+    model: opt.Model,
     data: Annotated[
         list[str] | None,
         typer.Argument(metavar="DATA", help="Images to draw with, for --plot."),
@@ -21,7 +18,10 @@ def inspect(
         Path | None,
         typer.Option("--plot", "-o", metavar="FOLDER", help="Write pictures to this folder."),
     ] = None,
-    as_json: Json = False,
+    images: opt.Images = None,
+    path_column: opt.PathColumn = None,
+    label_column: opt.LabelColumn = None,
+    as_json: opt.Json = False,
 ) -> None:
     """Describe a saved model, and draw what it has learned.
 
@@ -30,11 +30,17 @@ def inspect(
     """
     if data and folder is None:
         raise typer.BadParameter("DATA is only used for pictures.", param_hint="--plot")
-    from shallowfast.saving import describe
-
-    pipeline, header = open_model(model, None), describe(model)
+    pipeline, header = opt.open_model(model, None), sf.describe(model)
     classes = pipeline.classes_.tolist() if hasattr(pipeline, "classes_") else []
-    pictures = write_pictures(pipeline, open_data(data) if data else None, folder) if folder else []
+    pictures = []
+    if folder:
+        catalog = opt.open_data(data, images, path_column, label_column) if data else None
+        for name, figure in sf.plot.overview(pipeline, catalog):
+            folder.mkdir(parents=True, exist_ok=True)
+            pictures.append(folder / f"{name}.png")
+            write_picture(figure, pictures[-1])
+        if not pictures:
+            raise ValueError("This model has no filters to draw. Add labelled images.")
     n_bytes = model.stat().st_size
     report = getattr(pipeline.estimator_, "report", str)().splitlines()
     if as_json:
@@ -43,7 +49,7 @@ def inspect(
                 "estimator": one_line(pipeline.estimator_),
                 "report": report,
                 "classes": classes,
-                "input": asdict(pipeline._preparation),
+                "input": opt.describe_input(pipeline),
                 "bytes": n_bytes,
                 "format_version": header["format_version"],
                 "release": header["release"],
@@ -51,14 +57,17 @@ def inspect(
             }
         )
         return
-    more = ", …" if len(classes) > _MOST_NAMED_CLASSES else ""
-    names = ", ".join(map(str, classes[:_MOST_NAMED_CLASSES])) + more
     saved = f"format {header['format_version']}, saved by shallowfast {header['release']}"
     rows = [
         ("Model", one_line(pipeline.estimator_)),
         *(("", line) for line in report),
-        ("Classes", f"{len(classes):,}: {names}" if classes else "none: it only extracts features"),
-        ("Input", pipeline._preparation.describe()),
+        (
+            "Classes",
+            f"{len(classes):,}: {some_of(classes)}"
+            if classes
+            else "none: it only extracts features",
+        ),
+        ("Input", pipeline.preparation_.describe()),
         ("File", f"{size_text(n_bytes)}, {saved}"),
         *(("Picture", str(path)) for path in pictures),
     ]

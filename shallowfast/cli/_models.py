@@ -2,18 +2,13 @@
 
 import ast
 import difflib
-from typing import Any
 
 from sklearn.base import BaseEstimator, is_classifier
+from sklearn.utils import get_tags
 
-from shallowfast import _api as sf
-from shallowfast._base.vectors import VectorEstimator
+import shallowfast as sf
 
 _WORDS = {"true": True, "false": False, "none": None}
-
-
-def _default_network() -> Any:
-    return sf.PCANet(grid=(4, 4))
 
 
 def estimator_names() -> list[str]:
@@ -25,17 +20,19 @@ def estimator_names() -> list[str]:
     )
 
 
-def make_classifier(name: str, settings: list[str]) -> Any:
+def make_classifier(name: str, settings: list[str]) -> BaseEstimator:
     """Return the named estimator or preset, completed to a classifier, with ``NAME=VALUE`` set."""
     model = _as_classifier(_named(name))
     values = dict(_parse(model, setting) for setting in settings)
     # Blocks of a size replace the default network's grid.
     for key in [key for key in values if key.endswith("block_size")]:
         values.setdefault(key.removesuffix("block_size") + "grid", None)
+    if "class_weight" in model.get_params():
+        values.setdefault("class_weight", "balanced")
     return model.set_params(**values)
 
 
-def _named(name: str) -> Any:
+def _named(name: str) -> BaseEstimator:
     known = {x.lower(): x for x in (*estimator_names(), *sf.PRESETS)}
     if (found := known.get(name.lower())) is None:
         close = [known[x] for x in difflib.get_close_matches(name.lower(), known)]
@@ -44,17 +41,17 @@ def _named(name: str) -> Any:
     return sf.preset(found) if found in sf.PRESETS else getattr(sf, found)()
 
 
-def _as_classifier(estimator: Any) -> Any:
-    if getattr(estimator, "net", False) is None:
-        estimator.set_params(net=_default_network())
+def _as_classifier(estimator: BaseEstimator) -> BaseEstimator:
+    # A transformer of vectors gives short ones, made to be compared; a network gives wide features.
+    is_projection = get_tags(estimator).input_tags.two_d_array
+    if estimator.get_params().get("net", False) is None:
+        estimator.set_params(net=sf.PCANet(grid=(4, 4)))
     if is_classifier(estimator):
         return estimator
-    if isinstance(estimator, VectorEstimator | sf.WhitenedPCA):
-        return sf.NearestNeighborClassifier(estimator)
-    return sf.ShallowClassifier(estimator)
+    return (sf.NearestNeighborClassifier if is_projection else sf.ShallowClassifier)(estimator)
 
 
-def _parse(model: Any, setting: str) -> tuple[str, Any]:
+def _parse(model: BaseEstimator, setting: str) -> tuple[str, object]:
     """Return the full name of the outermost parameter that is called so, and its value."""
     name, equals, text = (part.strip() for part in setting.partition("="))
     if not equals:

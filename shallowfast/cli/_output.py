@@ -1,5 +1,6 @@
 """Results go to standard output, and remarks to standard error."""
 
+import errno
 import json
 import os
 import stat
@@ -7,25 +8,39 @@ import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
+from shallowfast._support.atomic import atomic_write
 from shallowfast._support.progress import write_above_bars
 from shallowfast._support.text import printable
 
-_MOST_NAMED = 20
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_MAX_NAMED = 20
 
 
 def note(text: str) -> None:
     write_above_bars(printable(text) + "\n")
 
 
-def say(text: str = "") -> None:
-    encoding = sys.stdout.encoding
-    print(printable(text).encode(encoding, "backslashreplace").decode(encoding), flush=True)
+def write_output(data: bytes) -> None:
+    try:
+        while data:  # Unbuffered, a write can stop short.
+            data = data[sys.stdout.buffer.write(data) :]
+        sys.stdout.buffer.flush()
+    except OSError as error:
+        # Windows reports a pipe whose reader has gone as an invalid argument.
+        raise BrokenPipeError if error.errno == errno.EINVAL else error from None
 
 
-def say_json(report: Any) -> None:
-    print(json.dumps(report, indent=2, allow_nan=False))
+def say(*lines: str) -> None:
+    text = "".join(printable(line) + os.linesep for line in lines)
+    write_output(text.encode(sys.stdout.encoding, "backslashreplace"))
+
+
+def say_json(report: object) -> None:
+    say(*json.dumps(report, indent=2, allow_nan=False).splitlines())
 
 
 def say_table(rows: Sequence[Sequence[str]], left: int = 1) -> None:
@@ -60,26 +75,35 @@ def size_text(n_bytes: float) -> str:
     return f"{value:.{int(power > 0 and value < 10)}f} {('bytes', 'kB', 'MB', 'GB', 'TB')[power]}"
 
 
-def one_line(estimator: Any) -> str:
+def some_of(names: Sequence[object]) -> str:
+    return ", ".join(map(str, names[:_MAX_NAMED])) + ", …" * (len(names) > _MAX_NAMED)
+
+
+def one_line(estimator: object) -> str:
     return " ".join(repr(estimator).split())
 
 
 def note_failures(causes: Iterable[tuple[str, str]], already: int = 0) -> int:
     """Name the first few images that failed, and return how many have, with those ``already``."""
     for path, cause in causes:
-        if (already := already + 1) <= _MOST_NAMED:
+        if (already := already + 1) <= _MAX_NAMED:
             note(f"Cannot use {path}: {cause}")
     return already
 
 
 def check_destination(path: Path, inputs: Iterable[str | Path]) -> None:
     """Refuse, before the work, a file that cannot be written or that is also an input."""
-    from shallowfast.io import array_file
-
     if path.is_dir():
         raise ValueError(f"{path} is a folder. Give the name of a file to write.")
     if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
         raise ValueError(f"Cannot write {path}: {path.parent} is not a folder that can be written.")
-    files = (array_file(str(x)) or x for x in inputs)
-    if path.exists() and any(os.path.exists(x) and path.samefile(x) for x in files):
-        raise ValueError(f"{path} is also an input. Write to another file.")
+    if path.is_file():
+        files = (x for name in map(str, inputs) for x in (name, name.rpartition(":")[0]))  # a.npz:X
+        if any(os.path.exists(x) and path.samefile(x) for x in files):
+            raise ValueError(f"{path} is also an input. Write to another file.")
+        path.open("ab").close()  # It may be write-protected or, on Windows, open in a spreadsheet.
+
+
+def write_picture(figure: "Figure", path: Path) -> None:
+    with atomic_write(path) as file:
+        figure.savefig(file, format=path.suffix[1:].lower() or "png")

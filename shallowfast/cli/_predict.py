@@ -1,41 +1,29 @@
 import json
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
+import shallowfast as sf
 from shallowfast._support.atomic import atomic_write
 from shallowfast._support.progress import duration, write_above_bars
 from shallowfast._support.text import csv_text
+from shallowfast.cli import _options as opt
+from shallowfast.cli import _output as out
 from shallowfast.cli._errors import SOME_IMAGES_FAILED
-from shallowfast.cli._options import (
-    Data,
-    Jobs,
-    Model,
-    Scheduler,
-    note_resizing,
-    open_data,
-    open_model,
-)
-from shallowfast.cli._output import (
-    check_destination,
-    count,
-    note,
-    note_failures,
-    output_is_piped,
-    shows_bars,
-)
 
 _COLUMNS = ("path", "label", "score", "status", "error")
+_SUMMARY = {"review": "to review", "unknown": "unknown", "error": "failed"}
 
 
 def predict(
-    model: Model,
-    data: Data,
+    model: opt.Model,
+    data: opt.Data,
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", metavar="FILE", help="Write here, not to standard output."),
@@ -44,70 +32,67 @@ def predict(
         float | None,
         typer.Option(metavar="SCORE", help="Give rows with a lower score the status 'review'."),
     ] = None,
-    scheduler: Scheduler = None,
-    jobs: Jobs = None,
+    bom: Annotated[
+        bool, typer.Option("--bom", help="Begin the CSV with the mark by which Excel knows UTF-8.")
+    ] = False,
+    scheduler: opt.Scheduler = None,
+    images: opt.Images = None,
+    path_column: opt.PathColumn = None,
+    label_column: opt.LabelColumn = None,
+    jobs: opt.Jobs = None,
     as_json: Annotated[bool, typer.Option("--json", help="Write JSON lines, not CSV.")] = False,
 ) -> None:
     """Label images, and write the labels as CSV.
 
     The columns are path,label,score,status,error. The score is the label's probability if the model
-    gives one, and otherwise its lead over the runner-up, where 0 is a tie. An image that cannot be
-    read gets the status 'error', and the exit code is then 3.
+    gives one, and otherwise its lead over the runner-up, where 0 is a tie. An image like none in
+    training gets the status 'unknown' and no label. One that cannot be read gets the status
+    'error', and the exit code is then 3.
     """
     if output:
-        check_destination(output, [model, *data])
-    from shallowfast.pipeline import predict_batches
-
-    pipeline, catalog = open_model(model, jobs), open_data(data)
-    if output is None and output_is_piped():  # The reader may write to the same terminal.
+        out.check_destination(output, [model, *data])
+    pipeline = opt.open_model(model, jobs)
+    catalog = opt.open_data(data, images, path_column, label_column)
+    if output is None and out.output_is_piped():  # The reader may write to the same terminal.
         pipeline.set_params(verbose=False)
-    start, header = time.perf_counter(), "" if as_json else csv_text([_COLUMNS])
-    n_failed = n_doubtful = n_resized = 0
-    with (
-        _writer(output) as write,
-        closing(predict_batches(pipeline, catalog, scheduler)) as batches,
-    ):
+    header = "" if as_json else "\ufeff" * bom + csv_text([_COLUMNS])
+    start, n_resized, tally = time.perf_counter(), 0, Counter[str]()
+    batches = sf.predict_batches(pipeline, catalog, scheduler=scheduler)
+    with _writer(output) as write, closing(batches):
         for predictions, resized in batches:
-            rows = [_row(*prediction, reject_below) for prediction in predictions]
-            write(header + (_json_lines(rows) if as_json else csv_text(rows)))
-            header = ""
-            n_failed = note_failures(((x.path, x.error) for x in predictions if x.error), n_failed)
-            n_doubtful += sum(row[3] == "review" for row in rows)
-            n_resized += resized
+            rows = [_row(prediction, reject_below) for prediction in predictions]
+            write(header + ("".join(map(_json_line, rows)) if as_json else csv_text(rows)))
+            out.note_failures(((x.path, x.error) for x in predictions if x.error), tally["error"])
+            tally.update(row[3] for row in rows)
+            header, n_resized = "", n_resized + resized
+        if tally["error"] == len(catalog) and output and output.exists():
+            raise ValueError(f"No image could be used, so {output} is left as it was.")
 
-    note_resizing(pipeline, n_resized)
-    if pipeline.verbose or n_failed or reject_below is not None:
-        done = count(len(catalog) - n_failed, "image")
-        doubtful = "" if reject_below is None else f", {n_doubtful:,} to review"
-        failed = f"; {n_failed:,} failed" if n_failed else ""
-        note(f"Labelled {done} in {duration(time.perf_counter() - start)}{doubtful}{failed}.")
-    if n_failed:
+    opt.note_resizing(pipeline, n_resized)
+    others = "".join(f", {tally[x]:,} {words}" for x, words in _SUMMARY.items() if tally[x])
+    if pipeline.verbose or others or reject_below is not None:
+        done = out.count(tally["ok"] + tally["review"], "image")
+        out.note(f"Labelled {done} in {duration(time.perf_counter() - start)}{others}.")
+    if tally["error"]:
         raise typer.Exit(SOME_IMAGES_FAILED)
 
 
-def _row(
-    path: str, label: Any, score: float | None, error: str | None, threshold: float | None
-) -> tuple[Any, ...]:
-    if score is None:
-        return path, None, None, "error", error
-    score = round(score, 6)
-    return path, label, score, "ok" if threshold is None or score >= threshold else "review", None
+def _row(x: "sf.Prediction", threshold: float | None) -> tuple[str, object, object, str, object]:
+    score, status = x.score and round(x.score, 6), x.status
+    is_doubtful = status == "ok" and threshold is not None and (score or 0) < threshold
+    return x.path, x.label, score, "review" if is_doubtful else status, x.error
 
 
-def _json_lines(rows: list[tuple[Any, ...]]) -> str:
-    return "".join(json.dumps(dict(zip(_COLUMNS, row, strict=True))) + "\n" for row in rows)
+def _json_line(row: tuple[object, ...]) -> str:
+    return json.dumps(dict(zip(_COLUMNS, row, strict=True))) + "\n"
 
 
 @contextmanager
 def _writer(output: Path | None) -> Iterator[Callable[[str], object]]:
-    def to_standard_output(text: str) -> None:
-        data = text.encode()
-        while data:  # Unbuffered, a write can stop short.
-            data = data[sys.stdout.buffer.write(data) :]
-        sys.stdout.buffer.flush()
-
     if output is not None:
         with atomic_write(output) as file:
             yield lambda text: file.write(text.encode())
+    elif sys.stdout.isatty() and out.shows_bars():
+        yield write_above_bars
     else:
-        yield write_above_bars if sys.stdout.isatty() and shows_bars() else to_standard_output
+        yield lambda text: out.write_output(text.encode())

@@ -1,31 +1,19 @@
 import re
 import time
-from dataclasses import asdict
+from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Literal
 
 import typer
 
+import shallowfast as sf
 from shallowfast._support.progress import duration, progress
-from shallowfast.cli._options import Data, Jobs, Json, Labels, note_resizing, open_data
-from shallowfast.cli._output import (
-    check_destination,
-    count,
-    note,
-    note_failures,
-    one_line,
-    say,
-    say_json,
-    shows_bars,
-    size_text,
-)
-
-if TYPE_CHECKING:
-    from shallowfast.pipeline import Estimate
+from shallowfast.cli import _options as opt
+from shallowfast.cli import _output as out
 
 
 def train(
-    data: Data,
+    data: opt.Data,
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="MODEL", help="The file to write.")
     ],
@@ -49,13 +37,13 @@ def train(
         list[str] | None,
         typer.Option(metavar="DATA", help="Further images to learn filters from. Repeatable."),
     ] = None,
-    labels: Labels = None,
+    labels: opt.Labels = None,
     size: Annotated[
         str,
         typer.Option(
             metavar="N|HxW|none",
             help="Shrink the longer side to N pixels, or resize to height x width. By default "
-            "only images of over 256 pixels shrink.",
+            "only large images shrink.",
             show_default=False,
         ),
     ] = "auto",
@@ -74,89 +62,86 @@ def train(
             help="The share to measure accuracy on; 0 skips that. AutoClassifier needs none.",
         ),
     ] = 0.2,
-    jobs: Jobs = None,
-    as_json: Json = False,
+    skip_bad: Annotated[
+        bool, typer.Option("--skip-bad", help="Train without the damaged files, and list them.")
+    ] = False,
+    images: opt.Images = None,
+    path_column: opt.PathColumn = None,
+    label_column: opt.LabelColumn = None,
+    jobs: opt.Jobs = None,
+    as_json: opt.Json = False,
 ) -> None:
     """Train a classifier, save it, and report its held-out accuracy.
 
-    DATA is one folder of images a class, a CSV file with the columns path and label (and group,
+    DATA is one folder of images per class, a CSV file with the columns path and label (and group,
     for images that must not be split between training and testing), or NumPy arrays. The saved
     model is trained on all of the images.
     """
-    pixels = _parse_size(size)
-    check_destination(output, [*data, *(unlabeled or []), *([labels] if labels else [])])
+    pixels, color = _parse_size(size), color.lower().replace("grey", "gray")
+    out.check_destination(output, [*data, *(unlabeled or []), *([labels] if labels else [])])
     from shallowfast.cli._models import make_classifier
-    from shallowfast.io import ImageFileError
-    from shallowfast.pipeline import ImagePipeline, estimate_accuracy
-    from shallowfast.saving import save
 
-    classifier = make_classifier(
-        model, [*([f"effort={effort}"] if effort else []), *(settings or [])]
-    )
-    color = color.lower().replace("grey", "gray")
-    pipeline = ImagePipeline(classifier, pixels, crop, color, n_jobs=jobs, verbose=shows_bars())
-    start = time.perf_counter()
+    classifier = make_classifier(model, [f"effort={effort}"] * bool(effort) + (settings or []))
+    pipeline = sf.ImagePipeline(classifier, pixels, crop, color, skip_bad=skip_bad, n_jobs=jobs)
+    start, bars = time.perf_counter(), out.shows_bars()
+    catalog = opt.open_data(data, images, path_column, label_column)
+    extra = opt.open_data(unlabeled, None, None, None) if unlabeled else None
     try:
-        images = pipeline._read_training_set(
-            open_data(data), labels, None, open_data(unlabeled) if unlabeled else None
-        )
-        note(f"Training {one_line(classifier)} on {count(len(images.paths), 'image')}.")
-        with progress("Fitting", None, shows_bars()):
-            pipeline._fit_prepared(images)
-    except ImageFileError as error:
-        failed = count(note_failures(error.causes.items()), "image")
-        raise ValueError(f"Nothing was trained. Mend or remove the {failed} first.") from None
-    note_resizing(pipeline, images.n_resized)
-    save(pipeline.set_params(verbose=False), output)
-    with progress("Measuring accuracy", None, shows_bars() and holdout > 0):
+        loaded = pipeline.set_params(verbose=bars).read(catalog, labels, X_unlabeled=extra)
+        for path, cause in loaded.failures.items():
+            out.note(f"Skipped {path}: {cause}")
+        sizes = Counter(loaded.catalog.require_labels().tolist())
+        summary = f"{out.count(sizes.total(), 'image')} of {out.count(len(sizes), 'class')}"
+        named = out.some_of([f"{name} ({sizes[name]:,})" for name in sorted(sizes)])
+        out.note(f"Training {out.one_line(classifier)} on {summary}: {named}")
+        with progress("Fitting", None, bars):
+            pipeline.fit(loaded)
+    except sf.ImageFileError as error:
+        failed = out.count(out.note_failures(error.causes.items()), "image")
+        hint = "" if skip_bad else " --skip-bad leaves out those that cannot be read."
+        raise ValueError(f"Nothing was trained. Mend or remove the {failed}.{hint}") from None
+    opt.note_resizing(pipeline, loaded.n_resized)
+    sf.save(pipeline.set_params(verbose=False), output)
+    fitted, choices, validation = pipeline.estimator_, [], None
+    if validates_itself := hasattr(fitted, "validation"):
+        choices, validation = fitted.choices(), fitted.validation()
+    elif holdout:
         try:
-            estimate = estimate_accuracy(pipeline.set_params(verbose=shows_bars()), images, holdout)
-        except ValueError as error:
-            note(f"The model cannot be trained without the held-out images: {error}")
-            estimate = None
+            with progress("Measuring accuracy", None, bars):
+                validation = pipeline.validate(loaded, holdout)
+        except ValueError as error:  # Such as more components than images are left.
+            out.note(f"The model cannot be trained without the held-out images: {error}")
     seconds = time.perf_counter() - start
-    choices: list[str] = getattr(pipeline.estimator_, "choices", list)()
-    own = getattr(pipeline.estimator_, "validation", None)
-    caveats: list[str] = own().remarks() if own else []
 
     if as_json:
-        say_json(
-            {
-                "path": str(output),
-                "estimator": one_line(classifier),
-                "n_images": len(images.paths),
-                "n_resized": images.n_resized,
-                "classes": pipeline.classes_.tolist(),
-                "input": asdict(pipeline._preparation),
-                "choices": choices,
-                "validation": estimate and asdict(estimate),
-                "caveats": caveats,
-                "seconds": seconds,
-            }
-        )
-        return
-    trained_on = f"{count(len(images.paths), 'image')} of {count(len(pipeline.classes_), 'class')}"
-    say(f"Trained on {trained_on} in {duration(seconds)}")
-    say(f"Input: {pipeline._preparation.describe()}")
-    for line in choices:
-        say(f"Chose: {line}")
-    if estimate or holdout:
-        say(_accuracy_line(estimate))
-    for line in caveats:
-        say(line)
-    say(f"Saved {output} ({size_text(output.stat().st_size)})")
+        method, figures = "cross-validation" if validates_itself else "hold-out", None
+        if validation and validation.n_held_out:
+            figures = validation.as_dict() | {"method": method}
+        report = {
+            "path": str(output),
+            "estimator": out.one_line(classifier),
+            "n_images": sizes.total(),
+            "n_resized": loaded.n_resized,
+            "classes": pipeline.classes_.tolist(),
+            "class_sizes": [sizes[name] for name in pipeline.classes_.tolist()],
+            "input": opt.describe_input(pipeline),
+            "choices": choices,
+            "validation": figures,
+            "caveats": [*catalog.notes, *(validation.remarks() if validation else [])],
+            "failures": loaded.failures,
+            "seconds": seconds,
+        }
+        return out.say_json(report)
+    out.say(f"Trained on {summary} in {duration(seconds)}")
+    out.say(f"Input: {pipeline.preparation_.describe()}", *(f"Chose: {x}" for x in choices))
+    if validation:
+        out.say(*validation.lines("Estimated" if validates_itself else "Held-out"))
+    out.say(f"Saved {output} ({out.size_text(output.stat().st_size)})")
 
 
-def _accuracy_line(estimate: "Estimate | None") -> str:
-    if estimate is None:
-        return "Accuracy: unknown, as there are too few images or groups to hold any out"
-    kind = "Held-out" if estimate.method == "hold-out" else "Estimated"
-    return f"{kind} accuracy: {estimate.accuracy:.1%}, from {count(estimate.n_images, 'image')}"
-
-
-def _parse_size(text: str) -> Any:
+def _parse_size(text: str) -> int | tuple[int, int] | Literal["auto"] | None:
     if (text := text.lower()) in ("auto", "none"):
-        return None if text == "none" else text
+        return None if text == "none" else "auto"
     if match := re.fullmatch(r"(\d{1,9})(?:[x×,](\d{1,9}))?", text):
         return (int(match[1]), int(match[2])) if match[2] else int(match[1])
     raise typer.BadParameter("give a number such as 64, or 48x64, or none.", param_hint="--size")

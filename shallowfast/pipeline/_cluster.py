@@ -1,13 +1,13 @@
 """Running a job's batches on the workers of a Dask cluster."""
 
-import pickle
-import uuid
+import warnings
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import CancelledError
-from contextlib import ExitStack, suppress
-from typing import Any
+from contextlib import ExitStack
+from typing import TypeVar
 
-from shallowfast.io import in_order
+from shallowfast._data.dask_arrays import Parcel
+from shallowfast.io import Catalog, in_order
 
 try:
     import distributed
@@ -17,55 +17,37 @@ except ModuleNotFoundError as error:
         'A scheduler needs Dask: pip install "dask[array,distributed]"'
     ) from error
 
+T = TypeVar("T")
+
 _SECONDS_TO_CONNECT, _SECONDS_FOR_WORKERS = 10, 600
 
 
-class _Holder(distributed.WorkerPlugin):
-    """Carries the job. The scheduler also gives it to workers that join or restart later."""
-
-    def __init__(self, job: Callable[[Any], Any]) -> None:
-        self.pickled = pickle.dumps(job)
-
-    def setup(self, worker: Any) -> None:
-        self.job = pickle.loads(self.pickled)
-        del self.pickled
-
-
-def _run_batch(name: str, batch: "_Batch") -> Any:
-    holder: Any = distributed.get_worker().plugins[name]
-    return holder.job(batch.items)
-
-
-class _Batch:
-    """Keeps Dask from searching a list of paths for the names of its tasks."""
-
-    def __init__(self, items: Any) -> None:
-        self.items = items
-
-
 def run_on_cluster(
-    job: Callable[[Any], Any], batches: Iterable[Any], scheduler: Any
-) -> Generator[Any, None, None]:
-    """Yield ``job(batch)`` for each batch. ``scheduler`` is an address or a ``Client``."""
+    job: Callable[[Catalog], T], batches: Iterable[Catalog], client: distributed.Client | str
+) -> Generator[T, None, None]:
+    """Yield ``job(batch)`` for each batch, in order. A string is a scheduler's address."""
     with ExitStack() as stack:
-        client = scheduler
-        if isinstance(scheduler, str):
-            get_address_host_port(scheduler)  # A client that fails on this cannot be closed.
-            client = distributed.Client(
-                scheduler, timeout=_SECONDS_TO_CONNECT, set_as_default=False
-            )
+        if isinstance(client, str):
+            get_address_host_port(client)  # A client that fails on this cannot be closed.
+            client = distributed.Client(client, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
             stack.callback(client.close)
         client.wait_for_workers(1, timeout=_SECONDS_FOR_WORKERS)
-        name = f"shallowfast-{uuid.uuid4().hex}"
-        client.register_plugin(_Holder(job), name=name)
-        stack.callback(_release, client, name)
-        futures = (client.submit(_run_batch, name, _Batch(x), pure=False) for x in batches)
+        # As a task's result, the job is sent once, outlives a lost worker, and is dropped by the
+        # scheduler when the client goes, however that happens.
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            sent = client.submit(_identity, Parcel(job), pure=False)
+        stack.callback(sent.release)
+        futures = (client.submit(_run, sent, Parcel(x), pure=False) for x in batches)
         try:
             yield from in_order(futures, 2 * max(1, sum(client.nthreads().values())))
         except (CancelledError, distributed.KilledWorker) as error:
             raise ConnectionError(f"The cluster gave up: {error}") from error
 
 
-def _release(client: Any, name: str) -> None:
-    with suppress(OSError):  # A worker or the scheduler has gone, and the job with it.
-        client.unregister_worker_plugin(name)
+def _identity(job: Parcel) -> Parcel:
+    return job
+
+
+def _run(job: Parcel, batch: Parcel) -> object:
+    return job.value(batch.value)

@@ -1,95 +1,97 @@
 """A model's predictions, set against the true labels."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
+from sklearn.base import BaseEstimator
 
-from shallowfast.io import Catalog, ImageFileError
-from shallowfast.pipeline._pipeline import ImagePipeline, label_text
+from shallowfast._data.validation import summarize_validation
+from shallowfast.io import ImageFileError, list_images
+from shallowfast.pipeline._pipeline import ImagePipeline, as_text
 from shallowfast.pipeline._predictions import predict_batches
+from shallowfast.pipeline._streaming import Source
 
 
 @dataclass(frozen=True)
 class ClassFigures:
-    """A share of no images is None."""
+    """How one class fared."""
 
     label: str
     n_images: int
-    precision: float | None
-    recall: float | None
+    n_unknown: int
+    precision: float | None  # None if no image was given this label
+    recall: float | None  # None if no image has it
     f1: float
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Evaluation:
+    """What `evaluate_files` found. An unknown image is a miss; one that failed is left out."""
+
+    accuracy: float
+    balanced_accuracy: float  # the mean recall of the classes that have images
+    beats_guessing: bool | None  # None if all images have one class
+    n_images: int
+    n_unknown: int
     truth: np.ndarray
-    predicted: np.ndarray
-    classes: list[str]  # those that occur on either side
-    confusions: sparse.csr_array  # true classes by predicted ones
-    unknown_classes: list[str]
+    predicted: np.ndarray  # "(unknown)" for an unknown image
+    classes: list[ClassFigures]  # those that are true or predicted of any image
+    confusions: sparse.csr_array  # true classes by predicted ones, without the unknown images
+    unseen_classes: list[str]  # true classes that the model was not trained on
     failures: dict[str, str]
     n_resized: int
 
-    @property
-    def accuracy(self) -> float:
-        return float(np.mean(self.truth == self.predicted))
 
-    def by_class(self) -> list[ClassFigures]:
-        counts = (
-            self.confusions.diagonal(),
-            self.confusions.sum(axis=1),
-            self.confusions.sum(axis=0),
-        )
-        return [
-            ClassFigures(
-                label,
-                true,
-                right / chosen if chosen else None,
-                right / true if true else None,
-                2 * right / (true + chosen),
-            )
-            for label, right, true, chosen in zip(
-                self.classes, *(x.tolist() for x in counts), strict=True
-            )
-        ]
-
-    def commonest_mistakes(self, most: int) -> list[tuple[str, str, int]]:
-        cells = self.confusions.tocoo()
-        mistakes = [
-            (self.classes[true], self.classes[chosen], int(count))
-            for true, chosen, count in zip(cells.row, cells.col, cells.data, strict=True)
-            if true != chosen
-        ]
-        return sorted(mistakes, key=lambda mistake: -mistake[2])[:most]
-
-
-def evaluate_files(model: ImagePipeline, catalog: Catalog, labels: Any = None) -> Evaluation:
-    """Compare labels as text, and leave out the images that fail."""
-    truth = label_text(catalog.labelled(labels).require_labels())
-    known = label_text(model.classes_).tolist() if hasattr(model, "classes_") else None
-    if known is not None and set(known).isdisjoint(truth.tolist()):
+def evaluate_files(model: BaseEstimator, source: Source, y: ArrayLike | None = None) -> Evaluation:
+    """Compare a classifier's labels with ``y``, or else with the source's own, as text."""
+    model, catalog = ImagePipeline.from_fitted(model), list_images(source).labelled(y)
+    truth = as_text(catalog.require_labels())
+    known = as_text(model.classes_).tolist() if hasattr(model, "classes_") else []
+    if known and set(known).isdisjoint(truth.tolist()):
         raise ValueError(
             f"None of the labels ({', '.join(np.unique(truth)[:3])}, …) is a class of the model "
             f"({', '.join(known[:3])}, …)."
         )
-    chosen, is_read, n_resized = [], [], 0
-    failures: dict[str, str] = {}
-    for predictions, resized in predict_batches(model, catalog):
-        chosen += [x.label for x in predictions if x.error is None]
-        is_read += [x.error is None for x in predictions]
-        failures |= {x.path: x.error for x in predictions if x.error is not None}
-        n_resized += resized
-    if not chosen:
+    batches = list(predict_batches(model, catalog))
+    rows = [row for predictions, _ in batches for row in predictions]
+    failures = {row.path: row.error for row in rows if row.error is not None}
+    status = np.array([row.status for row in rows])
+    if (status == "error").all():
         raise ImageFileError(failures)
-    truth, predicted = truth[is_read], label_text(np.array(chosen))
-    classes, places = np.unique(np.concatenate([truth, predicted]), return_inverse=True)
-    if all(map(str.isdecimal, classes)):  # 9 before 10
-        order = np.argsort([len(name) for name in classes], kind="stable")
-        classes, places = classes[order], np.argsort(order)[places]
-    confusions = sparse.csr_array(
-        (np.ones(len(truth), np.int64), tuple(places.reshape(2, -1))), shape=(len(classes),) * 2
+    truth, is_named = truth[status != "error"], status[status != "error"] == "ok"
+    chosen = as_text(np.array([row.label for row in rows if row.status == "ok"]))
+    names, places = np.unique(np.concatenate([truth, chosen]), return_inverse=True)
+    if all(map(str.isdecimal, names)):  # 9 before 10
+        order = np.argsort([len(name) for name in names], kind="stable")
+        names, places = names[order], np.argsort(order)[places]
+    true, predicted = places[: len(truth)], np.full(len(truth), -1)
+    predicted[is_named] = places[len(truth) :]
+    cells = true[is_named], predicted[is_named]
+    counts = (
+        np.bincount(x, minlength=len(names)).tolist()
+        for x in (true, true[~is_named], true[true == predicted], predicted[is_named])
     )
-    unknown = sorted(set(truth.tolist()).difference(known or ()))
-    return Evaluation(truth, predicted, classes.tolist(), confusions, unknown, failures, n_resized)
+    summary = summarize_validation(names, true, np.arange(len(true)), predicted)
+    return Evaluation(
+        summary.accuracy,
+        summary.balanced_accuracy,
+        summary.beats_guessing if len(np.unique(true)) > 1 else None,
+        len(truth),
+        len(truth) - len(chosen),
+        truth,
+        np.append(names, "(unknown)")[predicted],
+        list(map(_figures, names.tolist(), *counts)),
+        sparse.csr_array((np.ones(len(chosen), np.int64), cells), shape=(len(names),) * 2),
+        sorted(set(truth.tolist()).difference(known)),
+        failures,
+        sum(n_resized for _, n_resized in batches),
+    )
+
+
+def _figures(label: str, n_true: int, n_unknown: int, n_right: int, n_given: int) -> ClassFigures:
+    precision, recall = (n_right / total if total else None for total in (n_given, n_true))
+    return ClassFigures(
+        label, n_true, n_unknown, precision, recall, 2 * n_right / (n_true + n_given)
+    )

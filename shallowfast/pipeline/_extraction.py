@@ -1,18 +1,13 @@
-"""Writing features or codes to a folder of shards, in a way that survives being killed.
+"""Writing features or codes as shards, and redoing only the rows that need it."""
 
-A shard is a table of its rows and an array, each written atomically and the array last. So a shard
-is whole if its array exists, and resuming needs no log.
-"""
-
-import csv
 import errno
+import hashlib
 import itertools
-import json
 import os
 import shutil
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -23,39 +18,28 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 
 from shallowfast._data.stacking import stack
-from shallowfast._support.atomic import atomic_write
 from shallowfast._support.checks import check_integer
-from shallowfast._support.progress import progress
+from shallowfast._support.errors import ImageError
 from shallowfast._support.ranges import split
-from shallowfast._support.text import csv_text, from_cell
-from shallowfast.io import Catalog, ImageFileError, count_sizes, decode, list_images
+from shallowfast._support.types import Size
+from shallowfast.io import Catalog, Pixels, count_sizes, decode, list_images
+from shallowfast.pipeline import _shards
 from shallowfast.pipeline._pipeline import ImagePipeline
-from shallowfast.pipeline._streaming import Job, Outcome, batch_size, stream
+from shallowfast.pipeline._shards import NO_STAMP
+from shallowfast.pipeline._streaming import Job, Outcome, Scheduler, Source
 
-_MANIFEST, _FORMAT = "manifest.json", 1
-_PARTIAL_FILES = ".shallowfast-*.partial"
-_SHARD_BYTES, _BATCH_BYTES = 2**26, 2**24
-_MOST_SHARD_ROWS = 8192
+_FORMAT = 2
+_BYTES_PER_SHARD, _BYTES_PER_BATCH, _BYTES_PER_TABLE_ROW = 2**26, 2**24, 100
+_MAX_SHARD_ROWS = 8192
 _PROBED_ROWS = (16, 256)  # the second, if none of the first can be read
-_TABLE_ROW_BYTES = 100
-
-
-@dataclass(frozen=True)
-class _RowFormat:
-    """What one image's output is like, measured on a few."""
-
-    kind: str  # "sparse", "dense" or "codes"
-    shape: tuple[int, ...]
-    dtype: np.dtype
-    n_bytes: float
 
 
 class Extraction:
     """The writing of a model's features to a folder: planned when made, and done by `run`.
 
     The folder gets ``part-000000.npz`` (SciPy CSR) or ``part-000000.npy`` (dense) and so on, each
-    beside a CSV file with the ``path``, ``label`` and ``error`` of its rows. If it holds a part of
-    the same work already, only the rest is done; other work is refused.
+    beside a CSV file with the ``path``, ``label`` and ``error`` of its rows. If it holds the same
+    work already, only the missing, failed and changed rows are done; other work is refused.
 
     Parameters
     ----------
@@ -65,13 +49,14 @@ class Extraction:
     codes : bool, default=False
         Write the hash networks' codes, ``(n, maps, H, W)``, rather than features.
     shard_size : int, optional
-        Images a shard. The default makes shards of up to 64 MB.
+        Images per shard. The default makes shards of up to 64 MB.
 
     Attributes
     ----------
     kind : {"sparse", "dense", "codes"}
     row_shape : tuple of int
     n_images, n_images_left : int
+        All images, and those whose rows are missing, failed or out of date.
     n_bytes_left : int
         An estimate, from a few images, of what `run` will write.
     n_resized : int
@@ -82,161 +67,145 @@ class Extraction:
 
     def __init__(
         self,
-        model: Any,
-        source: Any,
+        model: BaseEstimator,
+        source: Source,
         folder: str | os.PathLike[str],
         *,
         codes: bool = False,
         shard_size: int | None = None,
     ) -> None:
-        pipeline = ImagePipeline.from_fitted(model)
-        self.folder, self._verbose = Path(folder), pipeline.verbose
-        job, self._catalog = pipeline._job("encode" if codes else "transform"), list_images(source)
-        earlier = self._read_manifest()
-        self._row = row = _measure(job, self._catalog, codes)
-        self._job = replace(job, function=partial(_of_shape, row.shape, job.function))
-        self.kind, self.row_shape, self.n_images = row.kind, row.shape, len(self._catalog)
-        self.n_resized = 0
+        pipeline, self.folder = ImagePipeline.from_fitted(model), Path(folder)
+        job, catalog = pipeline._job("encode" if codes else "transform"), list_images(source)
+        earlier, probe = _shards.read_manifest(self.folder), _probe(job, catalog, codes)
+        self.row_shape, self.n_images, self.n_resized = probe.shape[1:], len(catalog), 0
+        if sparse.issparse(probe):
+            self.kind, arrays = "sparse", [probe.data, probe.indices, probe.indptr]
+            self._blank = sparse.csr_matrix((1, *self.row_shape), dtype=probe.dtype)
+        else:
+            self.kind, arrays = "codes" if codes else "dense", [probe]
+            self._blank = np.full_like(probe[:1], np.nan if probe.dtype.kind == "f" else 0)
+        self._row_bytes = sum(x.nbytes for x in arrays) / probe.shape[0]
+        if codes:
+            job = replace(job, function=partial(_of_size, probe.shape[-2:], job.function))
+        self._job, self._catalog = job, catalog
         if shard_size is None:
-            fitting = int(np.clip(_SHARD_BYTES // row.n_bytes, 1, _MOST_SHARD_ROWS))
-            shard_size = (earlier or {}).get("shard_size", fitting)
-        shard_size = check_integer("shard_size", shard_size)
-        self._spans = split(range(self.n_images), shard_size, even=False)
-        suffix = ".npz" if row.kind == "sparse" else ".npy"
-        self.shards = [self.folder / f"part-{i:06}{suffix}" for i in range(len(self._spans))]
+            fitting = int(np.clip(_BYTES_PER_SHARD // self._row_bytes, 1, _MAX_SHARD_ROWS))
+            shard_size = earlier.get("shard_size", fitting)
+        self._shard_size = check_integer("shard_size", shard_size)
+        suffix, count = ".npz" if self.kind == "sparse" else ".npy", -(-len(catalog) // shard_size)
+        self.shards = [self.folder / f"part-{i:06}{suffix}" for i in range(count)]
+        # Images in memory are named by their index, so only their content tells two sets apart.
+        names = catalog.stamps() if catalog.paths[0] == "[0]" else catalog.paths
         self._manifest = {
             "format": _FORMAT,
-            "model": joblib.hash((_essence(pipeline.estimator_), job.preparation), "sha1"),
-            "input": joblib.hash(ascii((self._catalog.paths, self._catalog.stamps()))),
-            "kind": row.kind,
-            "shard_size": shard_size,
+            "model": joblib.hash((_output_state(pipeline.estimator_), job.preparation), "sha1"),
+            "input": hashlib.sha256(ascii(names).encode()).hexdigest(),
+            "kind": self.kind,
+            "shard_size": self._shard_size,
             "n_images": self.n_images,
-            "n_shards": len(self.shards),
-            "row_shape": list(row.shape),
+            "n_shards": count,
+            "row_shape": list(self.row_shape),
         }
-        for key, value in self._manifest.items():
-            if earlier is not None and earlier.get(key) != value:
-                raise ValueError(
-                    f"{self.folder} holds an extraction with another {key.replace('_', ' ')}, and "
-                    "the two must not be mixed. Choose a new folder, or delete this one."
-                )
-
-    @property
-    def n_images_left(self) -> int:
-        return sum(len(span) for _, span in self._missing())
+        _shards.check_manifest(self.folder, self._manifest)
+        self._plan()
 
     @property
     def n_bytes_left(self) -> int:
-        return round(self.n_images_left * (self._row.n_bytes + _TABLE_ROW_BYTES))
+        return round(self.n_images_left * (self._row_bytes + _BYTES_PER_TABLE_ROW))
 
-    def run(self, scheduler: Any = None) -> dict[str, str]:
-        """Write the missing shards. Return the cause for each image that failed, in any run.
+    def run(self, scheduler: Scheduler = None) -> dict[str, str]:
+        """Write the rows that are left, and return the cause for each image that failed.
 
-        Such an image keeps its row, as NaN if the features are dense and otherwise as zeros.
-        ``scheduler`` is as in `predict_files`.
+        Such an image keeps its row, as NaN if the features are dense and otherwise as zeros, and
+        the next run tries it again. ``scheduler`` is as in `predict_files`.
         """
-        self._open_folder()
-        missing = self._missing()
-        step = batch_size(self._catalog, self._job.preparation)
-        step = max(1, min(step, int(_BATCH_BYTES // self._row.n_bytes)))
-        cuts = [batch for _, span in missing for batch in split(span, step, even=False)]
-        with (
-            closing(stream(self._job, self._catalog, cuts, scheduler)) as batches,
-            progress("Extracting", sum(map(len, cuts)), self._verbose, "images") as advance,
-        ):
-            for path, span in missing:
-                parts = []
-                errors: dict[int, str] = {}
-                for batch, outcome in itertools.islice(batches, -(-len(span) // step)):
-                    parts.append(self._with_failed_rows(outcome, len(batch)))
-                    errors |= {batch[row]: cause for row, cause in outcome.errors.items()}
-                    self.n_resized += outcome.n_resized
-                    advance(len(batch))
-                self._write(path, span, stack(parts), errors)
-        return self._failures()
-
-    def _missing(self) -> list[tuple[Path, range]]:
-        return [
-            (path, span)
-            for path, span in zip(self.shards, self._spans, strict=True)
-            if not (path.exists() and path.with_suffix(".csv").exists())
-        ]
-
-    def _read_manifest(self) -> dict[str, Any] | None:
-        if not self.folder.exists():
-            return None
-        if all(path.name.startswith(".") for path in self.folder.iterdir()):
-            return None
-        try:
-            return dict(json.loads((self.folder / _MANIFEST).read_bytes()))
-        except (FileNotFoundError, ValueError, TypeError):
-            raise ValueError(
-                f"{self.folder} has files that are not an extraction's. Choose a new folder."
-            ) from None
-
-    def _open_folder(self) -> None:
-        for leftover in self.folder.glob(_PARTIAL_FILES):
-            leftover.unlink()
         existing = next(x for x in (self.folder, *self.folder.absolute().parents) if x.exists())
-        if (needed := self.n_bytes_left) > (free := shutil.disk_usage(existing).free):
-            raise OSError(
-                errno.ENOSPC,
-                f"This needs about {needed / 1e6:,.0f} MB, and the disk has {free / 1e6:,.0f} MB",
-                str(self.folder),
-            )
-        self.folder.mkdir(parents=True, exist_ok=True)
-        if (earlier := self._read_manifest()) is None:
-            with atomic_write(self.folder / _MANIFEST) as file:
-                file.write(json.dumps(self._manifest, indent=1).encode())
-        elif earlier != self._manifest:
-            raise ValueError(f"Another extraction has taken {self.folder}. Choose a new folder.")
-
-    def _with_failed_rows(self, outcome: Outcome, count: int) -> Any:
-        if not outcome.errors:
-            return outcome.values
-        shape, dtype = (1, *self._row.shape), self._row.dtype
-        if self.kind == "sparse":
-            blank = sparse.csr_matrix(shape, dtype=dtype)
-        else:
-            blank = np.full(shape, np.nan if dtype.kind == "f" else 0, dtype)
-        is_good = np.array([row not in outcome.errors for row in range(count)])
-        values = stack([blank] if outcome.values is None else [blank, outcome.values])
-        return values[np.cumsum(is_good) * is_good]
-
-    def _write(self, path: Path, span: range, values: Any, errors: dict[int, str]) -> None:
-        paths, labels = self._catalog.paths, self._catalog.labels
-        table = [(paths[i], None if labels is None else labels[i], errors.get(i)) for i in span]
-        with atomic_write(path.with_suffix(".csv")) as file:
-            file.write(csv_text([("path", "label", "error"), *table]).encode())
-        with atomic_write(path) as file:
-            if self.kind == "sparse":
-                sparse.save_npz(file, values, compressed=False)
-            else:
-                # np.save hides why a write failed.
-                values = np.ascontiguousarray(values)
-                header = np.lib.format.header_data_from_array_1_0(values)
-                np.lib.format.write_array_header_1_0(file, header)
-                file.write(values.data)
-
-    def _failures(self) -> dict[str, str]:
+        if (needed := self.n_bytes_left / 1e6) > (free := shutil.disk_usage(existing).free / 1e6):
+            cause = f"This needs about {needed:,.0f} MB, and the disk has {free:,.0f} MB"
+            raise OSError(errno.ENOSPC, cause, str(self.folder))
+        step = min(self._job.batch_size(self._catalog), int(_BYTES_PER_BATCH // self._row_bytes))
         failures: dict[str, str] = {}
-        for path in self.shards:
-            with path.with_suffix(".csv").open(encoding="utf-8", newline="") as file:
-                rows = itertools.islice(csv.reader(file), 1, None)
-                failures |= {from_cell(name): from_cell(why) for name, _, why in rows if why}
+        with _shards.claim(self.folder, self._manifest):
+            todo = self._plan()
+            left = self._catalog
+            if len(todo) < len(left):  # As a list, the rows of a mapped array are not copied.
+                left = replace(left, items=list(left.items))[todo]
+            stamps = _stamps(left)  # before the reading, so that a change during it is seen later
+            # No batch spans two shards. Batches count the rows that are left, not all rows.
+            edges = np.searchsorted(todo, self._shard_size * np.arange(len(self.shards) + 1))
+            spans = itertools.starmap(range, itertools.pairwise(edges))
+            cuts = [split(span, max(step, 1), even=False) for span in spans]
+            work = self._job.stream(left, list(itertools.chain(*cuts)), scheduler, "Extracting")
+            with closing(work):
+                for index, own in enumerate(cuts):
+                    if done := list(itertools.islice(work, len(own))):
+                        failures |= self._update(index, done, todo, stamps)
+                        self.n_resized += sum(outcome.n_resized for _, outcome in done)
         return failures
 
+    def _plan(self) -> np.ndarray:
+        """Return the rows that are left to do."""
+        is_left = []
+        for index, shard in enumerate(self.shards):
+            catalog = self._catalog[index * self._shard_size : (index + 1) * self._shard_size]
+            then = _shards.read_stamps(shard, len(catalog))
+            now = _stamps(catalog) if then.any() else then
+            # A good row outlasts its file, so that a run during an outage loses nothing.
+            is_left.append((then == NO_STAMP) | ((now != then) & (now != NO_STAMP)))
+        self.n_images_left = len(todo := np.flatnonzero(np.concatenate(is_left)))
+        return todo
 
-def _essence(value: Any) -> Any:
+    def _update(
+        self, index: int, done: list[tuple[range, Outcome]], todo: np.ndarray, now: np.ndarray
+    ) -> dict[str, str]:
+        """Put some batches of the rows ``todo`` into their shard, and return their failures."""
+        shard, start = self.shards[index], index * self._shard_size
+        catalog = self._catalog[start : start + self._shard_size]
+        errors = {int(todo[x[i]]) - start: why for x, y in done for i, why in y.errors.items()}
+        own = slice(done[0][0].start, done[-1][0].stop)
+        redone, old = todo[own] - start, _shards.read_stamps(shard, len(catalog))
+        good, stamps = np.setdiff1d(redone, list(errors)), old.copy()
+        stamps[redone] = now[own]
+        stamps[list(errors)] = NO_STAMP
+        labels = [None] * len(catalog) if catalog.labels is None else catalog.labels.tolist()
+        table = list(zip(catalog.paths, labels, map(errors.get, range(len(catalog))), strict=True))
+        parts = [outcome.values for _, outcome in done if outcome.values is not None]
+        if len(good) == len(catalog):
+            _shards.write_shard(shard, stack(parts), table, stamps)
+        elif old.any() and not len(good) and (stamps == old).all():  # The same rows failed again.
+            _shards.write_table(shard, table)
+        else:
+            sources = np.zeros(len(catalog), int)  # each row's place among: blank, new, old
+            if len(redone) < len(catalog):
+                parts.append(_shards.read_values(shard))
+                sources = 1 + len(good) + np.arange(len(catalog))
+            sources[redone], sources[good] = 0, 1 + np.arange(len(good))
+            _shards.write_shard(shard, stack([self._blank, *parts])[sources], table, stamps)
+        self.n_images_left -= len(good)
+        return catalog.error(errors).causes
+
+
+def _stamps(catalog: Catalog) -> np.ndarray:
+    """Return a number for each row that changes with its file or its label."""
+    labels = [None] * len(catalog) if catalog.labels is None else catalog.labels.tolist()
+    digests = (
+        hashlib.blake2b(ascii(row).encode(), digest_size=8).digest() if row[0] else bytes(8)
+        for row in zip(catalog.stamps(), labels, strict=True)
+    )
+    return np.frombuffer(b"".join(digests), "<u8")
+
+
+def _output_state(value: Any) -> Any:
     """Return what a model's output depends on, which its threads and progress bars are not."""
     if isinstance(value, BaseEstimator):
         state = value.__getstate__()
         names = sorted(state.keys() - {"n_jobs", "verbose"})
-        return type(value).__name__, [(name, _essence(state[name])) for name in names]
-    return list(map(_essence, value)) if isinstance(value, list | tuple) else value
+        return type(value).__name__, [(name, _output_state(state[name])) for name in names]
+    return list(map(_output_state, value)) if isinstance(value, list | tuple) else value
 
 
-def _measure(job: Job, catalog: Catalog, codes: bool) -> _RowFormat:
+def _probe(job: Job, catalog: Catalog, codes: bool) -> Any:
+    """Return the output for a few images, which shows the shape, type and size of a row."""
     for count in _PROBED_ROWS:
         decoded = decode(catalog.sample(count), job.preparation)
         if codes and len(count_sizes(decoded.images)) > 1:
@@ -244,20 +213,13 @@ def _measure(job: Job, catalog: Catalog, codes: bool) -> _RowFormat:
                 "Codes have the size of their image, and these images differ in size. Extract "
                 "features, or train the model with an exact size."
             )
-        outcome = job.apply(decoded)
-        if (values := outcome.values) is not None:
-            break
-    else:
-        raise ImageFileError({catalog.paths[0]: outcome.errors[0]})
-    if sparse.issparse(values):
-        kind, n_bytes = "sparse", values.data.nbytes + values.indices.nbytes + values.indptr.nbytes
-    else:
-        kind, n_bytes = "codes" if codes else "dense", values.nbytes
-    return _RowFormat(kind, values.shape[1:], values.dtype, n_bytes / values.shape[0])
+        if (outcome := job.apply(decoded)).values is not None:
+            return outcome.values
+    raise catalog.error({0: outcome.errors[0]})
 
 
-def _of_shape(shape: tuple[int, ...], function: Callable[..., Any], *arguments: Any) -> Any:
-    values = function(*arguments)
-    if values.shape[1:] != shape:
-        raise ValueError(f"its output has shape {values.shape[1:]}, and that of others {shape}")
-    return values
+def _of_size(size: Size, encode: Callable[[Pixels], np.ndarray], images: Pixels) -> np.ndarray:
+    cause = "its codes would not have the size of the others, {}×{}".format(*size)
+    if causes := {row: cause for row, image in enumerate(images) if image.shape[:2] != size}:
+        raise ImageError(causes)
+    return encode(images)

@@ -2,30 +2,37 @@
 
 from collections.abc import Generator
 from contextlib import closing
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from shallowfast.io import list_images
-from shallowfast.pipeline._pipeline import ImagePipeline
+from shallowfast.pipeline._pipeline import ImagePipeline, is_uniform
+from shallowfast.pipeline._streaming import Scheduler, Source
 
 
 class Prediction(NamedTuple):
-    """One image's result. With an ``error``, ``label`` and ``score`` are None."""
+    """One image's result. An unknown image has no ``label``, and one that failed no ``score``."""
 
     path: str
-    label: Any
+    label: str | float | None
     score: float | None
     error: str | None
 
+    @property
+    def status(self) -> Literal["ok", "unknown", "error"]:
+        return "error" if self.error is not None else "unknown" if self.label is None else "ok"
+
 
 def predict_files(
-    model: Any, source: Any, *, scheduler: Any = None
+    model: BaseEstimator, source: Source, *, scheduler: Scheduler = None
 ) -> Generator[Prediction, None, None]:
-    """Yield ``(path, label, score, error)`` for each image, in order and in constant memory.
+    """Yield ``(path, label, score, error)`` for each image, in order, reading a batch at a time.
 
     ``score`` is the label's probability if the model has ``predict_proba``. Otherwise it is the
-    margin: by how much the label's ``decision_function`` leads that of the runner-up.
+    margin: by how much the label's ``decision_function`` leads that of the runner-up. An image for
+    which the model's ``is_unknown`` is true has the label None, and the score of a blind guess.
 
     Parameters
     ----------
@@ -34,44 +41,42 @@ def predict_files(
     scheduler : str or ``distributed.Client``, optional
         A Dask cluster whose workers see the files under the same paths.
     """
-    with closing(predict_batches(model, source, scheduler)) as batches:
+    with closing(predict_batches(model, source, scheduler=scheduler)) as batches:
         for predictions, _ in batches:
             yield from predictions
 
 
-def score_method(model: ImagePipeline) -> str:
-    for method in ("predict_proba", "decision_function"):
-        if hasattr(model, method):
-            return method
-    raise ValueError(
-        f"This {type(model.estimator_).__name__} is not a classifier with scores, so it cannot "
-        "predict. It may have features to extract."
-    )
-
-
 def predict_batches(
-    model: Any, source: Any, scheduler: Any = None
+    model: BaseEstimator, source: Source, *, scheduler: Scheduler = None
 ) -> Generator[tuple[list[Prediction], int], None, None]:
-    """Yield each batch's predictions, and the number of its images that were resized."""
+    """Yield the rows of `predict_files` in lists, each with the number of images it resized."""
     pipeline = ImagePipeline.from_fitted(model)
-    method, catalog = score_method(pipeline), list_images(source)
+    method = "predict_proba" if hasattr(pipeline, "predict_proba") else "decision_function"
+    if not hasattr(pipeline, method):
+        raise ValueError(
+            f"This {type(pipeline.estimator_).__name__} is not a classifier with scores, so it "
+            "cannot predict. It may have features to extract."
+        )
+    catalog = list_images(source)
     with closing(pipeline._stream(method, catalog, scheduler)) as batches:
-        for batch, outcome in batches:
-            results = iter(_decide(outcome.values, pipeline.classes_, method == "predict_proba"))
+        for batch, (values, errors, n_resized) in batches:
+            results = iter([] if values is None else _decide(pipeline, method, values))
             predictions = [
-                Prediction(path, None, None, outcome.errors[row])
-                if row in outcome.errors
+                Prediction(path, None, None, errors[row])
+                if row in errors
                 else Prediction(path, *next(results), None)
                 for row, path in enumerate(catalog.paths[batch.start : batch.stop])
             ]
-            yield predictions, outcome.n_resized
+            yield predictions, n_resized
 
 
-def _decide(values: Any, classes: np.ndarray, are_probabilities: bool) -> list[tuple[Any, float]]:
-    if values is None:
-        return []
+def _decide(model: ImagePipeline, method: str, values: np.ndarray) -> list[tuple[str, float]]:
+    """Return each row's label and score."""
     if values.ndim == 1:  # two classes
         values = np.column_stack([np.zeros_like(values), values])
     runner_up, best = np.partition(values, -2, axis=1)[:, -2:].T
-    scores = best if are_probabilities else best - runner_up
-    return list(zip(classes[values.argmax(axis=1)].tolist(), scores.tolist(), strict=True))
+    labels = model.classes_[values.argmax(axis=1)].astype(object)
+    if hasattr(model, "is_unknown"):
+        labels[is_uniform(values)] = None
+    scores = best if method == "predict_proba" else best - runner_up
+    return list(zip(labels.tolist(), scores.tolist(), strict=True))

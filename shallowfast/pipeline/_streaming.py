@@ -1,15 +1,23 @@
 """Running a function over a catalog, a bounded batch at a time, past the images that fail."""
 
+import os
 from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from shallowfast._data.stacking import stack
-from shallowfast._support.runtime import NotEnoughMemoryError
+import numpy as np
+from PIL.Image import Image
+
+from shallowfast._support.errors import ImageError
+from shallowfast._support.progress import progress
+from shallowfast._support.runtime import using_jobs
+from shallowfast._support.types import ImagesLike
 from shallowfast.io import (
     Catalog,
     Decoded,
+    ImageSet,
+    Pixels,
     Preparation,
     count_sizes,
     decode,
@@ -17,15 +25,20 @@ from shallowfast.io import (
     for_estimator,
 )
 
-_BATCH_PIXELS = 2**22
-_MOST_BATCH_ROWS = 512
+if TYPE_CHECKING:
+    from distributed import Client
+
+_Item: TypeAlias = str | os.PathLike[str] | Image
+Source: TypeAlias = _Item | Iterable[_Item] | ImagesLike | ImageSet | Catalog
+Scheduler: TypeAlias = "str | Client | None"
+
+_PIXELS_PER_BATCH, _MAX_BATCH_ROWS = 2**22, 512
 
 
-@dataclass(frozen=True)
-class Outcome:
-    """What became of a batch. ``values`` has a row for each image that has no error."""
+class Outcome(NamedTuple):
+    """What became of a batch."""
 
-    values: Any
+    values: Any  # a dense or sparse row for each image that has no error; None if all have one
     errors: dict[int, str]
     n_resized: int
 
@@ -35,58 +48,56 @@ class Job:
     """What is done to each batch. It can be pickled, for other machines."""
 
     preparation: Preparation
-    function: Callable[[int | None, Any], Any]  # of n_jobs and the images
+    function: Callable[[Pixels], Any]
     n_jobs: int | None
+    verbose: bool
 
-    def __call__(self, items: Catalog) -> Outcome:
-        return self.apply(decode(items, self.preparation))
+    def __call__(self, batch: Catalog) -> Outcome:
+        return self.apply(decode(batch, self.preparation))
 
     def apply(self, decoded: Decoded) -> Outcome:
+        """Call the function, and call it again without any images that it refuses."""
         images, errors = for_estimator(decoded.images), dict(decoded.errors)
-        rows = [row for row in range(len(images) + len(errors)) if row not in errors]
-        parts = self._bisect(images, rows, errors) if rows else []
-        return Outcome(stack(parts) if parts else None, errors, decoded.n_resized)
+        rows = np.delete(np.arange(len(images) + len(errors)), list(errors))
+        while len(rows):
+            try:
+                with using_jobs(self.n_jobs):
+                    return Outcome(self.function(images), errors, decoded.n_resized)
+            except ImageError as error:
+                errors = dict(sorted((errors | error.among(rows).causes).items()))
+                kept = np.delete(np.arange(len(rows)), list(error.causes))
+                images, rows = take(images, kept), rows[kept]
+        return Outcome(None, errors, decoded.n_resized)
 
-    def _bisect(self, images: Any, rows: list[int], errors: dict[int, str]) -> list[Any]:
-        """Apply the function, halving the batch to find the images that it refuses."""
-        try:
-            return [self.function(self.n_jobs, images)]
-        except NotEnoughMemoryError:
-            raise
-        except ValueError as error:
-            if len(rows) == 1:
-                errors[rows[0]] = str(error)
-                return []
-        halves = slice(len(rows) // 2), slice(len(rows) // 2, None)
-        return [part for x in halves for part in self._bisect(images[x], rows[x], errors)]
+    def batch_size(self, catalog: Catalog) -> int:
+        """Return the rows per batch. It ignores threads and workers, so that rounding does too."""
+        if (size := self.preparation.size) is None:
+            sizes = list(count_sizes(decode(catalog.sample(4), self.preparation).images))
+        else:
+            sizes = [(size, size) if isinstance(size, int) else size]
+        area = max((height * width for height, width in sizes), default=_PIXELS_PER_BATCH)
+        return max(1, min(_PIXELS_PER_BATCH // area, _MAX_BATCH_ROWS))
+
+    def stream(
+        self, catalog: Catalog, batches: list[range], scheduler: Scheduler, title: str
+    ) -> Generator[tuple[range, Outcome], None, None]:
+        """Yield each batch with its outcome, in order. Later batches are decoded meanwhile."""
+        work: Generator[Any, None, None]
+        if scheduler is None:
+            work = decode_batches(catalog, batches, self.preparation, self.n_jobs)
+        else:
+            from shallowfast.pipeline._cluster import run_on_cluster
+
+            # A worker runs a task on each of its threads.
+            parts = (catalog[x.start : x.stop] for x in batches)
+            work = run_on_cluster(replace(self, n_jobs=1), parts, scheduler)
+        outcomes = map(self.apply, work) if scheduler is None else work
+        total = sum(map(len, batches))
+        with closing(work), progress(title, total, self.verbose, "images") as advance:
+            for batch, outcome in zip(batches, outcomes, strict=True):
+                advance(len(batch))
+                yield batch, outcome
 
 
-def batch_size(catalog: Catalog, preparation: Preparation) -> int:
-    """Return the rows of a batch. It ignores the threads and workers, so that rounding does too."""
-    if preparation.size is None:
-        sizes = list(count_sizes(decode(catalog.sample(4), preparation).images))
-    else:
-        side = preparation.size
-        sizes = [(side, side) if isinstance(side, int) else side]
-    area = max((height * width for height, width in sizes), default=_BATCH_PIXELS)
-    return max(1, min(_BATCH_PIXELS // area, _MOST_BATCH_ROWS))
-
-
-def stream(
-    job: Job, catalog: Catalog, batches: Iterable[range], scheduler: Any = None
-) -> Generator[tuple[range, Outcome], None, None]:
-    """Yield each batch with its outcome, in order. Later batches are decoded meanwhile."""
-    batches = list(batches)
-    if scheduler is not None:
-        from shallowfast.pipeline._cluster import run_on_cluster
-
-        # A worker runs a task on each of its threads.
-        outcomes = run_on_cluster(
-            replace(job, n_jobs=1), (catalog[x.start : x.stop] for x in batches), scheduler
-        )
-        with closing(outcomes):
-            yield from zip(batches, outcomes, strict=True)
-        return
-    decoded = decode_batches(catalog, batches, job.preparation, job.n_jobs)
-    with closing(decoded):
-        yield from zip(batches, map(job.apply, decoded), strict=True)
+def take(images: Pixels, rows: np.ndarray) -> Pixels:
+    return [images[row] for row in rows] if isinstance(images, list) else images[rows]

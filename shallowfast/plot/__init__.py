@@ -6,6 +6,7 @@ The functions return a ``matplotlib.figure.Figure``, and leave pyplot's state al
 from shallowfast.plot._attribution import evidence_map
 from shallowfast.plot._charts import coefficients, confusion_matrix, mds
 from shallowfast.plot._maps import codes, evidence, filters, saliency
+from shallowfast.plot._overview import overview
 
 __all__ = [
     "codes",
@@ -15,5 +16,6 @@ __all__ = [
     "evidence_map",
     "filters",
     "mds",
+    "overview",
     "saliency",
 ]

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
+from shallowfast._base.composition import image_readers
 from shallowfast._base.decision import best_classes
 from shallowfast._base.sources import unfrozen
 from shallowfast._data.images import Images
@@ -57,6 +58,15 @@ def evidence_map(model: Any, image: Any, label: Any = None) -> np.ndarray:
                 own = (own + mirrored[:, ::-1]) / 2
             total = total + own
     return total / len(members) * getattr(model, "gain_", 1)
+
+
+def has_evidence(model: Any) -> bool:
+    """Whether `evidence_map` takes this fitted estimator."""
+    kinds = AutoClassifier | ShallowClassifier | ClusteredPLSNetClassifier
+    is_linear = isinstance(model, kinds) and getattr(model, "voting", "scores") == "scores"
+    return is_linear and all(
+        isinstance(x, HashNetwork | PooledNetwork) for x in image_readers(model)
+    )
 
 
 def class_index(model: Any, X: np.ndarray, label: Any) -> int:

@@ -26,7 +26,7 @@ def as_seen(model: Any, image: Any) -> tuple[Any, np.ndarray]:
     """Return the estimator that reads pixels, and the image as it gets them, in a batch of one."""
     if not isinstance(model, ImagePipeline):
         return model, np.asarray(image)[None]
-    preparation, catalog = model._preparation, list_images([image])
+    preparation, catalog = model.preparation_, list_images([image])
     if len(catalog) != 1:
         raise ValueError(f"A picture is of one image, but {image} holds {len(catalog):,}.")
     images = converted(read_all(catalog, preparation, 1, False).images, preparation)

@@ -175,7 +175,9 @@ KINDS: dict[str, Kind] = {
     "ImagePipeline": Kind(
         ImagePipeline,
         State(
-            _models.check_image_pipeline, ("estimator_", "size_", "crop_", "color_", "white_"), ()
+            _models.check_image_pipeline,
+            ("estimator_", "size_", "crop_", "color_", "white_"),
+            ("coarse_jpeg_",),
         ),
     ),
     # Parts of fitted estimators.

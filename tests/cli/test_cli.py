@@ -1,8 +1,12 @@
+import ast
+import errno
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,8 +17,8 @@ from typer.testing import CliRunner
 
 import oracles
 import shallowfast as sf
-from image_files import NAMES, class_folders, png_that_claims, read_csv, small_net, write
-from shallowfast.cli import app
+from image_files import NAMES, Picky, class_folders, png_that_claims, read_csv, small_net, write
+from shallowfast.cli import _output, app
 from shallowfast.cli._models import estimator_names, make_classifier
 
 COMMAND = [sys.executable, "-m", "shallowfast.cli"]
@@ -46,9 +50,7 @@ def test_train_needs_only_a_folder_and_agrees_with_python():
     assert "16×16 pixels" in report
     result = run("predict", "new", "test")
     assert result.stdout.startswith("path,label,score,")
-    assert (
-        result.stderr == "Resized 1 image to 16×16 pixels, cropping other shapes at the centre.\n"
-    )
+    assert result.stderr == "Resized 1 image to 16×16 pixels, stretching other shapes.\n"
     rows = read_csv(result.stdout)
     assert [x["label"] for x in rows] == sf.load("new").predict([x["path"] for x in rows]).tolist()
 
@@ -56,11 +58,13 @@ def test_train_needs_only_a_folder_and_agrees_with_python():
 def test_train_with_options():
     options = ("--size", "12x10", "--crop", "--color", "rgb", "--unlabeled", "test", "--set", "C=2")
     report = json.loads(run("train", "train", "-o", "new", *PCANET, *options, "--json").stdout)
-    assert report["input"].items() >= {"size": [12, 10], "crop": True, "color": "rgb"}.items()
-    assert report["input"]["white"] == 255
+    assert report["input"] == {"size": [12, 10], "crop": True, "color": "rgb", "white": 255}
     assert (report["classes"], report["validation"]["n_images"]) == (NAMES, 6)
     expected = sf.ImagePipeline(
-        sf.ShallowClassifier(small_net(grid=None), C=2), (12, 10), True, "rgb"
+        sf.ShallowClassifier(small_net(grid=None), C=2, class_weight="balanced"),
+        (12, 10),
+        True,
+        "rgb",
     )
     expected.fit("train", X_unlabeled="test")
     assert_allclose(sf.load("new").decision_function("test"), expected.decision_function("test"))
@@ -71,14 +75,62 @@ def test_held_out_accuracy_does_not_leak_through_groups_or_copies():
     X, _ = oracles.textures(60, classes=1, seed=2)
     y, groups = np.random.default_rng(0).integers(0, 4, 60).repeat(3), np.arange(60).repeat(3)
     nearly = X[groups] + np.random.default_rng(1).random((180, 16, 16))
+    # These share only their upper halves, so they are no near copies.
+    halves = np.concatenate([X[groups, :8], oracles.textures(180, seed=3)[0][:, :8]], axis=1)
     np.savez("copies.npz", X=X[groups], y=y)
-    np.savez("grouped.npz", X=nearly, y=y, groups=groups)
-    np.savez("ungrouped.npz", X=nearly, y=y)
-    copies, grouped, ungrouped = (
-        json.loads(run("train", x, "-o", "new", "-m", "CRC", "--json").stdout)["validation"]
-        for x in ("copies.npz", "grouped.npz", "ungrouped.npz")
+    np.savez("nearly.npz", X=nearly, y=y)
+    np.savez("grouped.npz", X=halves, y=y, groups=groups)
+    np.savez("ungrouped.npz", X=halves, y=y)
+    *safe, leaky = (
+        json.loads(run("train", f"{x}.npz", "-o", "new", "-m", "CRC", "--json").stdout)[
+            "validation"
+        ]
+        for x in ("copies", "nearly", "grouped", "ungrouped")
     )
-    assert max(copies["accuracy"], grouped["accuracy"]) < 0.6 < 0.8 < ungrouped["accuracy"]
+    assert max(x["accuracy"] for x in safe) < 0.6 < 0.8 < leaky["accuracy"]
+    assert [x["n_near_copies"] for x in safe] == [0, 120, 0]
+    assert [x["beats_guessing"] for x in (*safe, leaky)] == [False, False, False, True]
+
+
+def test_train_and_evaluate_expose_a_model_that_only_guesses():
+    noise = np.random.default_rng(0).integers(0, 256, (200, 12, 12), np.uint8)
+    labels = np.where(np.arange(200) % 10, "good", "scrap")
+    np.savez("a.npz", X=noise[:100], y=labels[:100])
+    np.savez("b.npz", X=noise[100:], y=labels[100:])
+    trained = run("train", "a.npz", "-o", "new", *PCANET)
+    assert "100 images of 2 classes: good (90), scrap (10)" in trained.stderr
+    assert sf.load("new").estimator_.class_weight == "balanced"
+    for text in trained.stdout, run("evaluate", "new", "b.npz").stdout:
+        assert "no better than guessing" in text
+        assert re.search(r"accuracy: (4[5-9]|50)\.\d%\)", text)
+        assert re.search(r"scrap +10 .*\b0\.0%", text)
+
+
+def test_options_settle_a_table():
+    paths = sorted(Path("train").glob("*/*.png"))
+    rows = [f"{x.parent.name}/{x.name},ash/{paths[0].name},x,{x.parent.name}" for x in paths]
+    Path("tables").mkdir()
+    Path("tables/t.csv").write_text("\n".join(["a,b,c,d", *rows]))
+    table = ("tables/t.csv", "--images", "train", "--path-column", "a", "--label-column", "d")
+    assert (
+        json.loads(run("train", *table, "-o", "new", *PCANET, "--json").stdout)["classes"] == NAMES
+    )
+    assert "100.0% on 30 images" in run("evaluate", "new", *table).stdout
+    assert [x["path"] for x in read_csv(run("predict", "new", *table).stdout)] == list(
+        map(str, paths)
+    )
+    assert "30 rows" in run("extract", "new", *table, "-o", "out").stdout
+
+
+def test_skip_bad_lists_the_files_and_remarks_are_shown():
+    Path("train/ash/bad.png").write_text("text")
+    Path("train/ash/notes.xyz").write_text("text")
+    assert "--skip-bad" in run("train", "train", "-o", "new", *PCANET, code=1).stderr
+    result = run("train", "train", "-o", "new", *PCANET, "--skip-bad", "--json")
+    report = json.loads(result.stdout)
+    assert (report["n_images"], list(report["failures"])) == (30, [str(Path("train/ash/bad.png"))])
+    assert "bad.png" in result.stderr
+    assert ".xyz" in result.stderr
 
 
 @pytest.mark.parametrize("name", [*estimator_names(), *sf.PRESETS])
@@ -133,6 +185,53 @@ def test_predict_marks_doubtful_and_damaged_rows():
     run("predict", "m", "test", "--json", "-o", "rows.json", code=3)
     lines = list(map(json.loads, Path("rows.json").read_text().splitlines()))
     assert [x["label"] for x in lines if not x["error"]] == [x.label for x in good]
+
+
+def test_unknown_images_get_no_label_and_are_counted(project, monkeypatch):
+    monkeypatch.setattr(sf, "load", lambda _: Picky().fit(*project))
+    for name, level in ("ash/a", 9), ("ash/b", 0), ("birch/c", 9):
+        write(Path(f"new/{name}.png"), np.full((16, 16), level, np.uint8))
+    result = run("predict", "m", "new", "--reject-below", 0.9)
+    rows = [(x["label"], x["status"]) for x in read_csv(result.stdout)]
+    assert rows == [("ash", "ok"), ("", "unknown"), ("ash", "ok")]
+    assert "1 unknown" in result.stderr
+    report = json.loads(run("evaluate", "m", "new", "--json").stdout)
+    assert (report["n_unknown"], report["accuracy"], report["balanced_accuracy"]) == (
+        1,
+        1 / 3,
+        0.25,
+    )
+    assert "counted as wrong: 1 image" in run("evaluate", "m", "new", "--plot", "a.png").stdout
+
+
+def test_predict_keeps_good_output_when_nothing_can_be_read():
+    run("predict", "m", "test", "-o", "out.csv")
+    before = Path("out.csv").read_bytes()
+    assert "as it was" in run("predict", "m", "a.png", "b.png", "-o", "out.csv", code=1).stderr
+    assert Path("out.csv").read_bytes() == before
+    run("predict", "m", "test", "-o", "out.csv", "--bom")
+    assert Path("out.csv").read_bytes() == b"\xef\xbb\xbf" + before
+
+
+def test_a_file_held_by_another_program_is_refused_before_the_work(monkeypatch):
+    def held(path, *_):
+        raise PermissionError(errno.EACCES, "Permission denied", str(path))
+
+    Path("out.csv").touch()
+    monkeypatch.setattr(Path, "open", held)
+    monkeypatch.setattr(sf, "load", pytest.fail)
+    error = run("predict", "m", "test", "-o", "out.csv", code=1).stderr
+    assert error == "Error: out.csv: Permission denied.\n"
+
+
+def test_windows_error_for_a_closed_pipe_is_one(monkeypatch):
+    class Closed:
+        def write(self, data):
+            raise OSError(errno.EINVAL, "Invalid argument")
+
+    with monkeypatch.context() as patch, pytest.raises(BrokenPipeError):  # noqa: PT012
+        patch.setattr(sys, "stdout", SimpleNamespace(buffer=Closed()))
+        _output.write_output(b"text")
 
 
 def test_hostile_names_stay_text_and_the_output_reads_back(project):
@@ -204,6 +303,10 @@ def test_pictures():
     run("evaluate", "m", "test", "--plot", "pictures/confusion.png")
     names = [Path(path).stem for path in sf.load_images("pictures").paths]
     assert names == ["codes", "confusion", "evidence", "filters", "mds", "saliency"]
+    run("train", "train", "-o", "src", "-m", "SRC", "--holdout", 0)
+    assert "no filters" in run("inspect", "src", "--plot", "none", code=1).stderr
+    run("inspect", "src", "test", "--plot", "sparse")
+    assert sorted(x.stem for x in Path("sparse").iterdir()) == ["coefficients", "saliency"]
 
 
 @pytest.mark.parametrize(
@@ -240,6 +343,23 @@ def test_ctrl_c_leaves_earlier_output(monkeypatch):
     monkeypatch.setattr(sf.ShallowClassifier, "decision_function", interrupt)
     assert run("predict", "m", "test", "-o", "out.csv", code=130).stderr == "Interrupted.\n"
     assert Path("out.csv").read_text() == "earlier"
+
+
+@pytest.mark.parametrize(
+    "source", sorted(Path(_output.__file__).parent.glob("*.py")), ids=lambda x: x.name
+)
+def test_commands_are_written_on_public_names(source):
+    helpers = [f"shallowfast._support.{name}" for name in ("atomic", "progress", "text")]
+    for node in ast.walk(ast.parse(source.read_text("utf-8"))):
+        match node:
+            case ast.Import(names):
+                assert not [x.name for x in names if x.name.startswith("shallowfast.")]
+            case ast.ImportFrom(module) if module.startswith("shallowfast"):
+                assert module.startswith("shallowfast.cli") or module in helpers
+            case ast.Attribute(ast.Name("sf"), name):
+                assert name in (*sf.__all__, "__all__")
+            case ast.Attribute(_, name) | ast.Constant(str(name)):  # A string may be for getattr.
+                assert not re.fullmatch(r"_[a-z]\w*", name)
 
 
 def test_help_imports_nothing_heavy():

@@ -5,7 +5,9 @@ import io
 import struct
 import zlib
 
+import numpy as np
 from PIL import Image
+from sklearn.base import BaseEstimator, ClassifierMixin
 
 import oracles
 import shallowfast as sf
@@ -33,6 +35,24 @@ def small_net(**changes):
 
 def small_pipeline(**settings):
     return sf.ImagePipeline(sf.ShallowClassifier(small_net()), **settings)
+
+
+class Picky(ClassifierMixin, BaseEstimator):
+    """Gives the first class, knows no black image, and refuses one whose corner is white."""
+
+    def fit(self, X, y):
+        self.classes_, self.calls = np.unique(y), []
+        return self
+
+    def is_unknown(self, X):
+        return ~X.any(axis=(1, 2))
+
+    def predict_proba(self, X):
+        self.calls.append(len(X))
+        if len(glaring := np.flatnonzero(X[:, 0, 0] == 255)):
+            raise sf.ImageError(dict.fromkeys(glaring.tolist(), "it glares"))
+        count = len(self.classes_)
+        return np.where(self.is_unknown(X)[:, None], 1 / count, np.eye(count)[0])
 
 
 def png_that_claims(width, height):

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+import time
 from pathlib import Path
 
 import numpy as np
@@ -74,10 +75,82 @@ def test_resuming_does_only_the_rest_and_remembers_failures(tmp_path, data):
     expected, written = read_shards(out), first.shards[0].stat().st_mtime_ns
     first.shards[2].unlink()
     second = sf.Extraction(model.set_params(n_jobs=1), source, out)
-    assert second.n_images_left == 10
+    assert second.n_images_left == 10 + 1
     assert list(second.run()) == ["gone.png"]
     assert_array_equal(read_shards(out)[0], expected[0])
     assert first.shards[0].stat().st_mtime_ns == written
+
+
+@pytest.mark.parametrize("codes", [False, True])
+def test_a_rerun_redoes_exactly_the_failed_and_changed_rows(tmp_path, data, monkeypatch, codes):
+    X, _, paths, model = data
+    for row in (3, 4, 45):
+        Path(paths[row]).write_text("damaged")
+    sf.Extraction(model, paths, tmp_path / "out", codes=codes, shard_size=20).run()
+    X[7], X[50] = X[0], X[1]
+    for row in (3, 7, 45, 50):
+        os.utime(write(Path(paths[row]), X[row]), (1, 1))
+    Path(paths[9]).write_text("damaged")
+    work = sf.Extraction(model, paths, tmp_path / "out", codes=codes)
+    untouched, read = work.shards[1].stat().st_mtime_ns, []
+    decode_batches = _streaming.decode_batches
+    monkeypatch.setattr(
+        _streaming, "decode_batches", lambda x, *a: read.extend(x.paths) or decode_batches(x, *a)
+    )
+    assert work.n_images_left == 6
+    assert list(work.run()) == [paths[4], paths[9]]
+    assert read == [paths[row] for row in (3, 4, 7, 9, 45, 50)]
+    assert (work.n_images_left, work.shards[1].stat().st_mtime_ns) == (2, untouched)
+    net = model.estimator_.nets_[0]
+    expected = net.encode(X) if codes else net.transform(X).toarray()
+    expected[[4, 9]] = 0
+    values, rows = read_shards(work.folder)
+    assert_array_equal(values, expected, strict=True)
+    assert [i for i, row in enumerate(rows) if row["error"]] == [4, 9]
+
+
+def test_an_outage_is_made_good_and_costs_no_finished_row(tmp_path, data):
+    X, _, _, model = data
+    work = sf.Extraction(model, tmp_path / "in", tmp_path / "out", shard_size=25)
+    (tmp_path / "in").rename(tmp_path / "away")
+    assert len(work.run()) == 60
+    (tmp_path / "away").rename(tmp_path / "in")
+    assert work.run() == {}
+    (tmp_path / "in").rename(tmp_path / "away")
+    assert work.run() == {}
+    assert_array_equal(read_shards(work.folder)[0], model.transform(X).toarray())
+
+
+def test_a_changed_row_of_an_array_file_is_redone(tmp_path, data):
+    X, _, _, model = data
+    np.save(tmp_path / "X.npy", X)
+    sf.Extraction(model, tmp_path / "X.npy", tmp_path / "out").run()
+    X[5] = X[50]
+    np.save(tmp_path / "X.npy", X)
+    work = sf.Extraction(model, tmp_path / "X.npy", tmp_path / "out")
+    assert (work.n_images_left, work.run()) == (1, {})
+    assert_array_equal(read_shards(work.folder)[0], model.transform(X).toarray())
+
+
+def test_a_second_run_is_refused_and_spares_the_first(tmp_path, data, monkeypatch):
+    X, _, paths, model = data
+    save = sparse.save_npz
+
+    def start_another_run_then_save(*arguments, **options):
+        with pytest.raises(ValueError, match="Another run"):
+            sf.Extraction(model, paths, tmp_path / "out").run()
+        save(*arguments, **options)
+
+    monkeypatch.setattr(sparse, "save_npz", start_another_run_then_save)
+    assert sf.Extraction(model, paths, tmp_path / "out").run() == {}
+    assert_array_equal(read_shards(tmp_path / "out")[0], model.transform(X).toarray())
+
+
+def test_codes_of_an_odd_size_fail_alone(tmp_path, data):
+    X, y, paths, _ = data
+    write(Path(paths[1]), X[1, :9])
+    work = sf.Extraction(small_pipeline(size=99).fit(X, y), paths, tmp_path / "out", codes=True)
+    assert list(work.run()) == [paths[1]]
 
 
 def test_other_work_is_not_mixed_in(tmp_path, data):
@@ -93,9 +166,9 @@ def test_other_work_is_not_mixed_in(tmp_path, data):
     ]:
         with pytest.raises(ValueError, match=f"another {cause}"):
             sf.Extraction(other, source, out, **options)
-    write(Path(paths[7]), X[8])
+    sf.Extraction(model, X, tmp_path / "arrays").run()
     with pytest.raises(ValueError, match="another input"):
-        sf.Extraction(model, paths, out)
+        sf.Extraction(model, X[::-1], tmp_path / "arrays")
     with pytest.raises(ValueError, match="not an extraction"):
         sf.Extraction(model, paths, tmp_path / "in")
     assert contents(out) == before
@@ -175,12 +248,12 @@ def test_20_kills_lose_and_repeat_nothing(tmp_path, data):
     values, rows = read_shards(tmp_path / "out")
     assert_array_equal(values, np.tile(model.transform(X).toarray(), (8, 1)))
     assert [row["path"] for row in rows] == paths * 8
-    assert not list((tmp_path / "out").glob(".*"))
+    assert {x.name for x in (tmp_path / "out").glob(".*")} <= {".lock"}
 
 
 def test_a_cluster_gives_the_same_also_when_a_worker_is_killed(tmp_path, data, monkeypatch):
     distributed = pytest.importorskip("distributed")
-    monkeypatch.setattr(_streaming, "_MOST_BATCH_ROWS", 4)
+    monkeypatch.setattr(_streaming, "_MAX_BATCH_ROWS", 4)
     monkeypatch.chdir(tmp_path)
     *_, paths, model = data
     Path(paths[9]).write_text("damaged")
@@ -196,7 +269,16 @@ def test_a_cluster_gives_the_same_also_when_a_worker_is_killed(tmp_path, data, m
         assert list(sf.Extraction(model, "in", "there", shard_size=25).run(client)) == [
             os.path.relpath(paths[9])
         ]
-        assert not [name for name in cluster.scheduler.worker_plugins if "shallowfast" in name]
+        with distributed.Client(cluster, set_as_default=False) as leaving:
+            abandoned = sf.predict_files(model, "in", scheduler=leaving)
+            next(abandoned)
+            assert cluster.scheduler.tasks
+        abandoned.close()
+        for _ in range(600):  # The scheduler drops a client's tasks soon after it has gone.
+            if not cluster.scheduler.tasks:
+                break
+            time.sleep(0.1)
+        assert not cluster.scheduler.tasks
     sf.Extraction(model, "in", "here", shard_size=25).run()
     there, here = read_shards(tmp_path / "there"), read_shards(tmp_path / "here")
     assert_array_equal(there[0], here[0])

@@ -1,24 +1,25 @@
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 from sklearn.exceptions import NotFittedError
-from sklearn.model_selection import cross_val_score
+from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 
 import oracles
 import shallowfast as sf
-from image_files import class_folders, small_net, small_pipeline, write
-from shallowfast.pipeline import _streaming
-from shallowfast.pipeline._validation import estimate_accuracy, hold_out
+from image_files import Picky, class_folders, small_net, small_pipeline, write
+from shallowfast.pipeline import _streaming, _training
 
 
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
-    monkeypatch.setattr(_streaming, "_MOST_BATCH_ROWS", 7)
+    monkeypatch.setattr(_streaming, "_MAX_BATCH_ROWS", 7)
 
 
 def test_files_give_what_arrays_give(tmp_path):
@@ -48,7 +49,7 @@ def test_later_images_are_brought_to_the_training_form(tmp_path):
     model = sf.ImagePipeline(net).fit(tmp_path / "train")
     write(tmp_path / "new/deep.png", X[0].astype(np.uint16) * 257)
     write(tmp_path / "new/rgb.png", np.dstack([X[0]] * 3))
-    write(tmp_path / "new/wide.png", np.pad(X[0], [(0, 0), (5, 5)]))
+    write(tmp_path / "new/same.png", X[0])
     assert_allclose(model.transform(tmp_path / "new"), model.transform(X[[0, 0, 0]]), atol=1e-4)
     on_floats = sf.ImagePipeline(net).fit(X / 255)
     assert_allclose(on_floats.transform(X), on_floats.transform(X / 255), atol=1e-3)
@@ -137,26 +138,124 @@ def test_memory_does_not_grow_with_the_images(tmp_path):
     assert peak < 150 * X[0].nbytes / 2
 
 
-def test_hold_out_keeps_groups_together_and_every_class_in_training():
-    labels = np.repeat([0, 1, 2], [50, 10, 5])
-    groups = np.arange(65) // 5
-    held = hold_out(labels, groups, 0.2)
-    assert np.bincount(labels[held], minlength=3).tolist() == [10, 5, 0]
-    assert not set(groups[held]) & set(groups[~held])
+def test_refused_images_cost_one_more_call_and_other_errors_propagate(monkeypatch):
+    X, y = oracles.textures(7)
+    model = Picky().fit(X, y)
+    X[[1, 5], 0, 0], X[[0, 2, 3, 4, 6], 0, 0] = 255, 0
+    rows = list(sf.predict_files(model, X))
+    assert [i for i, row in enumerate(rows) if row.error == "it glares"] == [1, 5]
+    assert model.calls == [7, 5]
+
+    def broken(self, X):
+        raise ValueError("the model is broken")
+
+    monkeypatch.setattr(Picky, "predict_proba", broken)
+    with pytest.raises(ValueError, match=r"^the model is broken$"):
+        next(sf.predict_files(model, X))
 
 
-class SelfAware(sf.ShallowClassifier):
-    def fit(self, X, y, groups=None, X_unlabeled=None):
-        self.seen_ = groups.tolist(), X_unlabeled.shape
-        vars(self).update(vars(sf.ShallowClassifier(self.net).fit(X, y)), estimated_accuracy_=0.625)
-        return self
+@pytest.mark.parametrize("wrap", [lambda x: x, make_pipeline, FrozenEstimator])
+def test_unknown_images_have_no_label_and_need_no_second_pass(wrap):
+    X, y = oracles.textures(6)
+    inner = Picky().fit(X, y)
+    X[:, 0, 0], X[2] = 1, 0
+    model = sf.ImagePipeline.from_fitted(wrap(inner))
+    rows = list(sf.predict_files(model, X))
+    assert inner.calls == [6]
+    assert [(x.label, x.status) for x in rows[1:4]] == [(0, "ok"), (None, "unknown"), (0, "ok")]
+    assert_array_equal(model.is_unknown(X), inner.is_unknown(X))
+    result = sf.evaluate_files(model, X, [0, 0, 0, 0, 1, 1])
+    assert (result.accuracy, result.balanced_accuracy, result.n_unknown) == (3 / 6, 3 / 8, 1)
+    assert [(x.n_images, x.n_unknown, x.precision) for x in result.classes] == [
+        (4, 1, 3 / 5),
+        (2, 0, None),
+    ]
+    assert result.beats_guessing is False
 
 
-def test_groups_and_unlabelled_images_reach_a_model_with_its_own_estimate(tmp_path):
-    _, y, paths = class_folders(tmp_path, 6)
-    lines = map(",".join, zip(paths, y, ["a", "a", "", "b", "", "b"], strict=True))
-    (tmp_path / "list.csv").write_text("\n".join(["path,label,group", *lines]))
-    model = sf.ImagePipeline(SelfAware(small_net()))
-    data = model._read_training_set(tmp_path / "list.csv", None, None, np.ones((2, 32, 32), "u1"))
-    assert model._fit_prepared(data).estimator_.seen_ == ([0, 0, 1, 2, 3, 2], (2, 16, 16))
-    assert estimate_accuracy(model, data, 0.2).accuracy == 0.625
+def test_a_tie_is_not_unknown_to_a_model_without_that_notion():
+    X, y = oracles.textures(6, classes=2)
+    model = sf.ImagePipeline(make_pipeline(sf.MMC(1), KNeighborsClassifier(6))).fit(X, y)
+    assert {(x.status, x.score) for x in sf.predict_files(model, X)} == {("ok", 0.5)}
+    assert not hasattr(model, "is_unknown")
+    assert hasattr(sf.ImagePipeline(GridSearchCV(Picky(), {})), "is_unknown")
+
+
+class Mine(sf.PCANet):
+    pass
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda X, y: small_pipeline().fit(X, y),
+        lambda X, y: sf.ImagePipeline(sf.SRC()).fit(X, y),
+        lambda X, y: sf.ImagePipeline(Mine((3, 4), 3), size=16).fit(X, y),
+        lambda X, y: sf.ImagePipeline(make_pipeline(sf.MMC(2), KNeighborsClassifier())).fit(X, y),
+        lambda X, y: sf.ImagePipeline.from_fitted(small_net().fit(X)),
+    ],
+)
+def test_the_sides_of_a_wider_image_are_seen(make):
+    X, y = oracles.textures(12)
+    model, wide = make(X, y), np.zeros((2, 16, 48), np.uint8)
+    wide[:, :, :14] = X[:2, :, :14]
+    result = getattr(model, "decision_function", model.transform)(wide)
+    assert not model.crop_
+    assert abs(result[0] - result[1]).sum() > 0
+
+
+def test_cropping_is_done_when_asked_for_and_a_subclass_keeps_its_sizes():
+    X, y = oracles.textures(12)
+    model = small_pipeline(size=16, crop=True).fit(X, y)
+    assert (model.transform(np.pad(X, [(0, 0), (0, 0), (5, 5)])) != model.transform(X)).nnz == 0
+    assert sf.ImagePipeline(Mine((3, 4), 3, grid=2)).fit([X[0], X[1, :9], X[2, :, :9]]).size_ == 16
+
+
+def test_one_frame_is_one_image_and_bgr_concerns_only_arrays(tmp_path):
+    X, y = oracles.textures(12, (16, 16, 3))
+    rgb = small_pipeline().fit(X, y)
+    bgr = small_pipeline(channel_order="bgr").fit(X[..., ::-1], y)
+    expected, path = rgb.decision_function(X[:1]), write(tmp_path / "a.png", X[0])
+    for model, frame in (rgb, X[0]), (bgr, X[0, :, :, ::-1]):
+        for source in frame, [frame], Image.fromarray(X[0]), path, sf.load_images(path):
+            assert_allclose(model.decision_function(source), expected, atol=1e-5, strict=True)
+    assert bgr.validate(bgr.read(X[..., ::-1], y)).accuracy == rgb.validate(rgb.read(X, y)).accuracy
+    with pytest.raises(ValueError, match="channels-first"):
+        small_pipeline(size=(8, 8)).fit(X.transpose(0, 3, 1, 2), y)
+
+
+@pytest.mark.parametrize("gap", [None, np.nan])
+def test_a_failed_fit_keeps_the_model_and_missing_labels_are_refused(tmp_path, gap):
+    X, y, _ = class_folders(tmp_path)
+    model = small_pipeline().fit(X, y)
+    before = model.decision_function(X)
+    with pytest.raises(ValueError, match=r"no label|missing|NaN"):
+        model.fit(X[:, :9], [gap, *y[1:]])
+    with pytest.raises(ValueError, match=r"no label|missing|NaN"):
+        model.score(X, [gap, *y[1:]])
+    with pytest.raises(ValueError, match="C must"):
+        model.set_params(estimator__C=-1).fit(X[:, :9], y)
+    assert_array_equal(model.decision_function(X), before)
+
+
+def test_skip_bad_names_the_files_and_keeps_the_rest_in_step(tmp_path):
+    X, y, paths = class_folders(tmp_path)
+    Path(paths[3]).write_text("damaged")
+    weights, good = np.arange(1.0, 31), np.arange(30) != 3
+    with pytest.warns(UserWarning, match=Path(paths[3]).name):
+        model = small_pipeline(skip_bad=True).fit(tmp_path, sample_weight=weights)
+    expected = sf.ShallowClassifier(small_net()).fit(X[good], np.array(y)[good], weights[good])
+    assert_allclose(model.decision_function(X), expected.decision_function(X), atol=1e-5)
+    (tmp_path / "damson").mkdir()
+    (tmp_path / "damson/a.png").touch()
+    with pytest.warns(UserWarning, match="no readable image: damson"):
+        assert len(model.read(tmp_path).failures) == 2
+
+
+def test_an_estimator_may_ask_for_larger_images_within_a_budget(monkeypatch):
+    X, y = oracles.textures(2, (40, 600), classes=2)
+    monkeypatch.setattr(sf.PCANet, "_max_side", lambda self: 400)
+    assert small_pipeline().read(X, y).preparation.size == 400
+    for side, expected in (300, 300), (10, 256):
+        monkeypatch.setattr(_training, "_MAX_TRAINING_BYTES", 2 * 3 * side**2)
+        assert small_pipeline().read(X, y).preparation.size == expected

@@ -104,19 +104,29 @@ def load_images(draw: Draw) -> Iterator[Trial]:
         )
 
 
-@subject("predict", "predict_files", "ImagePipeline", "evaluate", draws=1)
+@subject(
+    "predict",
+    "predict_files",
+    "predict_batches",
+    "ImagePipeline",
+    "evaluate",
+    "evaluate_files",
+    draws=1,
+)
 def predict(draw: Draw) -> Iterator[Trial]:
     with _scratch() as root:
         folder = Folder(draw, root, 1e6)
         data = folder.saved, folder.images
-        if draw.name == "evaluate":
+        if draw.name.startswith("evaluate"):
 
             def report(peer: Any) -> float:
                 return classification_report(folder.y, peer(), output_dict=True)["accuracy"]
 
             yield Trial(
                 "",
-                lambda: json.loads(command("evaluate", *data, "--json"))["accuracy"],
+                (lambda: json.loads(command("evaluate", *data, "--json"))["accuracy"])
+                if draw.name == "evaluate"
+                else lambda: sf.evaluate_files(folder.model, folder.images).accuracy,
                 lambda: {x: functools.partial(report, y) for x, y in folder.predictions().items()},
                 _near,
             )
@@ -124,6 +134,9 @@ def predict(draw: Draw) -> Iterator[Trial]:
         ours = {
             "predict": lambda: [x.split(",")[1] for x in command("predict", *data).split()[1:]],
             "predict_files": lambda: [x.label for x in sf.predict_files(folder.model, data[1])],
+            "predict_batches": lambda: [
+                x.label for rows, _ in sf.predict_batches(folder.model, data[1]) for x in rows
+            ],
             "ImagePipeline": lambda: folder.model.predict(folder.images),
         }
         check = lambda ours, theirs: mostly_equal(np.array(ours, int), theirs)  # noqa: E731

@@ -1,0 +1,151 @@
+"""Reading the training images, fitting on them, and validating on a share that is held out."""
+
+import math
+import warnings
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, clone
+
+from shallowfast._base import composition
+from shallowfast._data.folds import hold_out
+from shallowfast._data.groups import find_groups, first_of_group
+from shallowfast._data.images import check_images
+from shallowfast._data.labels import check_labels, check_sample_weight
+from shallowfast._data.validation import Validation, summarize_validation
+from shallowfast._support.errors import ImageError
+from shallowfast._support.runtime import thread_count, using_jobs
+from shallowfast.io import (
+    CHANNELS,
+    Catalog,
+    Decoded,
+    Pixels,
+    Preparation,
+    check_preparation,
+    converted,
+    count_sizes,
+    for_estimator,
+    read_readable,
+    settle_pixels,
+)
+from shallowfast.pipeline._routing import fit_routed
+from shallowfast.pipeline._streaming import take
+
+if TYPE_CHECKING:
+    from shallowfast.pipeline._pipeline import ImagePipeline
+
+# With size="auto", images stay larger than usual only while all of them fit in this, as 8-bit RGB.
+_MAX_TRAINING_BYTES = 10**9
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TrainingSet:
+    """Prepared images in memory, as `ImagePipeline.read` returns them."""
+
+    catalog: Catalog  # their paths, labels and groups
+    images: Pixels
+    sample_weight: np.ndarray | None
+    unlabeled: Pixels | None
+    preparation: Preparation
+    n_resized: int
+    failures: dict[str, str]  # the cause for each path that `skip_bad` left out
+
+
+def as_fitted(estimator: BaseEstimator) -> Preparation:
+    """Return the size and colour that an estimator's networks have been fitted on, if any."""
+    reader = next(composition.image_readers(estimator))
+    size, channels = (getattr(reader, x, None) for x in ("image_size_", "n_channels_"))
+    color = next((name for name, count in CHANNELS.items() if count == channels), None)
+    return Preparation(size and tuple(size), False, color)
+
+
+def read_training_set(
+    model: "ImagePipeline", catalog: Catalog, unlabeled: Catalog | None, weights: ArrayLike | None
+) -> TrainingSet:
+    weights = None if weights is None else check_sample_weight(weights, len(catalog))
+    catalogs = [catalog] if unlabeled is None else [catalog, unlabeled]
+    frozen = as_fitted(clone(model.estimator))  # Only frozen networks stay fitted in a clone.
+    size = frozen.size if frozen.size and isinstance(model.size, str) else model.size
+    color = frozen.color if frozen.color and model.color == "auto" else model.color
+    asked = check_preparation(size, model.crop, color, model.channel_order)
+    if isinstance(size, str) and isinstance(asked.size, int):
+        affordable = math.isqrt(_MAX_TRAINING_BYTES // (3 * sum(map(len, catalogs))))
+        wanted = min(composition.max_side(model.estimator), affordable)
+        asked = replace(asked, size=max(asked.size, wanted))
+
+    sets = [_read(model, x, asked) for x in catalogs]
+    if isinstance(size, str):
+        asked = _settle_size(model.estimator, asked, sets[0])
+        for index, own in enumerate(catalogs):
+            if not all(map(asked.keeps, count_sizes(sets[index].images))):
+                # From the files again: resampling twice would differ from what predict does.
+                sets[index] = _read(model, own, asked)
+    preparation = settle_pixels(asked, color, [x.images for x in sets])
+    images, *others = (converted(x.images, preparation) for x in sets)
+    failures: dict[str, str] = {}
+    for own, decoded in zip(catalogs, sets, strict=True):
+        failures |= own.error(decoded.errors).causes
+    if bad := list(sets[0].errors):
+        labels, catalog = catalog.complete_labels, catalog.without(bad)
+        weights = None if weights is None else np.delete(weights, bad)
+        if labels is not None and len(lost := np.setdiff1d(labels, np.delete(labels, bad))):
+            names = ", ".join(map(str, lost))
+            warnings.warn(f"These classes have no readable image: {names}.", stacklevel=3)
+    extra, n_resized = others[0] if others else None, sum(x.n_resized for x in sets)
+    return TrainingSet(catalog, images, weights, extra, preparation, n_resized, failures)
+
+
+def _read(model: "ImagePipeline", catalog: Catalog, preparation: Preparation) -> Decoded:
+    decoded = read_readable(catalog, preparation, model.n_jobs, model.verbose)
+    if decoded.errors and not (model.skip_bad and len(decoded.images)):
+        raise catalog.error(decoded.errors)
+    return decoded
+
+
+def _settle_size(estimator: BaseEstimator, limit: Preparation, decoded: Decoded) -> Preparation:
+    """Return what brings later images to the scale of those that were read under a limit."""
+    sizes = count_sizes(decoded.images)
+    if composition.needs_one_size(estimator) or (len(sizes) == 1 and not decoded.n_resized):
+        by_area = sorted(sizes.elements(), key=lambda size: (size[0] * size[1], size))
+        return replace(limit, size=by_area[len(by_area) // 2])
+    return limit if decoded.n_resized else replace(limit, size=max(map(max, sizes)))
+
+
+def fit_estimator(model: "ImagePipeline", data: TrainingSet) -> BaseEstimator:
+    """Return a fitted clone of the pipeline's estimator. An image that it refuses is named."""
+    groups = data.catalog.groups
+    try:
+        return fit_routed(
+            model.estimator,
+            model,
+            for_estimator(data.images),
+            data.catalog.complete_labels,  # A transformer may hold a supervised network.
+            groups=None if groups is None else first_of_group(groups, len(groups)),
+            X_unlabeled=None if data.unlabeled is None else for_estimator(data.unlabeled),
+            sample_weight=data.sample_weight,
+        )
+    except ImageError as error:
+        if max(error.causes) >= len(data.catalog):  # one of the unlabelled images
+            raise
+        raise data.catalog.error(error.causes) from None
+
+
+def validate(model: "ImagePipeline", data: TrainingSet, share: float) -> Validation:
+    classes, labels = check_labels(data.catalog.require_labels(), len(data.catalog), "Validation")
+    images, threads = check_images(data.images), thread_count(model.n_jobs)
+    groups, n_near_copies = find_groups(images, data.catalog.groups, threads, labels)
+    is_held = hold_out(labels, groups, share, np.random.default_rng(0))
+    held, rest = np.flatnonzero(is_held), np.flatnonzero(~is_held)
+    predicted = np.zeros(0, int)
+    if len(held):
+        weights = None if data.sample_weight is None else data.sample_weight[rest]
+        fewer = replace(data, catalog=data.catalog[rest], images=take(data.images, rest))
+        estimator = fit_estimator(model, replace(fewer, sample_weight=weights))
+        with using_jobs(model.n_jobs):
+            chosen = estimator.predict(for_estimator(take(data.images, held)))
+        predicted = np.searchsorted(classes, chosen)
+    return summarize_validation(
+        classes, labels, held, predicted, groups=groups, n_near_copies=n_near_copies
+    )
