@@ -12,8 +12,8 @@ from shallowfast.cli import app
 # Records, errors, constants and pictures: nothing whose speed is promised.
 UNTIMED = {"ImageFileError", "ImageSet", "ModelFileError", "Moments", "PRESETS"}
 UNTIMED |= {"instruction_set", "ops", "plot", "preset"}
-UNTIMED |= {"Catalog", "Evaluation", "Prediction", "TrainingSet"}
-UNTIMED |= {"available_memory", "describe", "thread_count"}
+UNTIMED |= {"Catalog", "Evaluation", "ImageError", "Prediction", "TrainingSet"}
+UNTIMED |= {"available_memory", "describe", "list_images", "thread_count"}
 
 
 @pytest.fixture
