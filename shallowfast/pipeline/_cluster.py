@@ -1,9 +1,10 @@
 """Running a job's batches on the workers of a Dask cluster."""
 
 import warnings
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack
+from functools import partial
 from typing import TypeVar
 
 from shallowfast._data.dask_arrays import Parcel
@@ -32,17 +33,40 @@ def run_on_cluster(
             client = distributed.Client(client, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
             stack.callback(client.close)
         client.wait_for_workers(1, timeout=_SECONDS_FOR_WORKERS)
+        _check_installed(client)
         # As a task's result, the job is sent once, outlives a lost worker, and is dropped by the
         # scheduler when the client goes, however that happens.
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
             sent = client.submit(_identity, Parcel(job), pure=False)
         stack.callback(sent.release)
-        futures = (client.submit(_run, sent, Parcel(x), pure=False) for x in batches)
+        submit = partial(client.submit, _run, sent, allow_other_workers=True, pure=False)
+        futures = (
+            submit(Parcel(x), workers=y) for x, y in zip(batches, _turns(client), strict=False)
+        )
         try:
             yield from in_order(futures, 2 * max(1, sum(client.nthreads().values())))
         except (CancelledError, distributed.KilledWorker) as error:
             raise ConnectionError(f"The cluster gave up: {error}") from error
+
+
+def _check_installed(client: distributed.Client) -> None:
+    """A worker that cannot import a task's module shuts down before `Parcel` can object."""
+    found = client.get_versions(packages=["shallowfast"])
+    own = found["client"]["packages"]["shallowfast"]
+    for name, versions in ({"scheduler": found["scheduler"]} | found["workers"]).items():
+        if (release := versions["packages"]["shallowfast"]) != own:
+            raise ImportError(
+                f"Install shallowfast {own} on {name}, which has {release or 'none'}."
+            )
+
+
+def _turns(client: distributed.Client) -> Iterator[list[str]]:
+    """Yield a worker for each batch. Dask would favour the few that hold the job already."""
+    while True:
+        yield from [[name] for name, count in client.nthreads().items() for _ in range(count)] or [
+            []
+        ]
 
 
 def _identity(job: Parcel) -> Parcel:

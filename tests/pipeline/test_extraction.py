@@ -269,6 +269,11 @@ def test_a_cluster_gives_the_same_also_when_a_worker_is_killed(tmp_path, data, m
         assert list(sf.Extraction(model, "in", "there", shard_size=25).run(client)) == [
             os.path.relpath(paths[9])
         ]
+        versions = client.get_versions(packages=["shallowfast"])
+        versions["scheduler"]["packages"]["shallowfast"] = "0.1"
+        monkeypatch.setattr(client, "get_versions", lambda **_: versions)
+        with pytest.raises(ImportError, match=r"on scheduler, which has 0\.1"):
+            next(sf.predict_files(model, "in", scheduler=client))
         with distributed.Client(cluster, set_as_default=False) as leaving:
             abandoned = sf.predict_files(model, "in", scheduler=leaving)
             next(abandoned)
