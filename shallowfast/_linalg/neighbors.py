@@ -4,6 +4,8 @@ Each search returns indices of shape (n_points, k), nearest first, with k limite
 number that any point has. A point with fewer has -1 in its last places.
 """
 
+import itertools
+
 import numpy as np
 
 from shallowfast._linalg._nearest import keep_nearest
@@ -12,6 +14,7 @@ from shallowfast._support.runtime import require_memory
 from shallowfast._support.tasks import checkpoint, map_tasks
 
 _TILE_ROWS, _TILE_COLUMNS = 256, 512  # the products of a tile stay in the L2 cache
+_SMALL_CLASS = 48
 
 
 def nearest(points: np.ndarray, k: int, threads: int) -> np.ndarray:
@@ -61,8 +64,18 @@ def _search(
             best = scores[rows], neighbors[rows]
             keep_nearest(products, half_energies[columns], part.start, barred[rows], *best)
 
-    # Tall tiles of small classes would be mostly wasted, and short ones do not repay threads.
-    height = np.clip(sizes.max() // 2, _TILE_ROWS // 4, _TILE_ROWS) if in_class else _TILE_ROWS
-    threads = 1 if in_class and sizes.max() < _TILE_ROWS // 4 else threads
-    map_tasks(search, even_slices(n, int(height)) if k else [], threads)
+    tiles = _class_tiles(ranges) if in_class else even_slices(n, _TILE_ROWS)
+    is_small = in_class and sizes.max() < _SMALL_CLASS  # too little work per tile for threads
+    map_tasks(search, tiles if k else [], 1 if is_small else threads)
     return np.where(neighbors < 0, -1, order[neighbors])[np.argsort(order)]
+
+
+def _class_tiles(ranges: np.ndarray) -> list[slice]:
+    """Cut sorted points into tiles. Small classes share short ones, and others have their own."""
+    is_large = ranges[:, 1] - ranges[:, 0] >= _SMALL_CLASS
+    cuts = np.unique(np.append(ranges[is_large], [0, len(ranges)]))
+    return [
+        slice(part.start, part.stop)
+        for start, stop in itertools.pairwise(cuts)
+        for part in split(range(start, stop), _TILE_ROWS if is_large[start] else _SMALL_CLASS)
+    ]

@@ -120,8 +120,13 @@ def covariance(rows: np.ndarray, threads: int) -> tuple[np.ndarray, np.ndarray]:
 
     # With many features, partial sums would be large, and threads share each product instead.
     parts = even_slices(n, n if width > 256 else max(_ROWS_PER_STEP, n // _MAX_PARTIAL_SUMS + 1))
-    totals = sum(map_tasks(add_up, parts, threads_for(rows.size * (width + 50), threads))) / n
-    return origin + totals[0], totals[1:] - np.outer(totals[0], totals[0])
+    totals, *others = map_tasks(add_up, parts, threads_for(rows.size * (width + 50), threads))
+    for other in others:
+        totals += other
+    totals /= n
+    shift, products = totals[0], totals[1:]
+    products -= np.outer(shift, shift)
+    return origin + shift, products
 
 
 def project(rows: Rows, mean: np.ndarray, axes: np.ndarray, threads: int) -> np.ndarray:

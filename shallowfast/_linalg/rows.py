@@ -149,16 +149,16 @@ def peaks(rows: Rows) -> np.ndarray:
     return dense(abs(rows).max(axis=1)).ravel()
 
 
-def _unsafe_rows(rows: Rows, squares: np.ndarray) -> np.ndarray:
-    """Return the indices of the rows that are not zero, and too large or too small to square."""
+def _can_square(rows: Rows, squares: np.ndarray) -> bool:
+    """Whether each row is zero, or has a squared norm well within its type's range."""
     low, high = _SAFE_SQUARES[rows.dtype.char]
-    outside = np.flatnonzero(~((low <= squares) & (squares <= high)))
-    return outside[peaks(rows[outside]) != 0] if len(outside) else outside
+    is_safe = (low <= squares) & (squares <= high)
+    return bool(is_safe.all()) or not peaks(rows[np.flatnonzero(~is_safe)]).any()
 
 
 def safe_to_square(name: str, rows: Rows) -> Rows:
     """Return the rows, as float64 if their scale is too extreme for float32."""
-    if not len(_unsafe_rows(rows, energies(rows))):
+    if _can_square(rows, energies(rows)):
         return rows
     if rows.dtype == np.float32:
         return safe_to_square(name, rows.astype(np.float64))
@@ -170,7 +170,7 @@ def safe_to_square(name: str, rows: Rows) -> Rows:
 def unit_rows(rows: Rows) -> Rows:
     """Return finite rows of any scale at unit norm. Rows of zeros stay so."""
     squares = energies(rows)
-    if len(_unsafe_rows(rows, squares)):
+    if not _can_square(rows, squares):
         rows = scale_rows(rows, -np.frexp(peaks(rows))[1], np.ldexp)
         squares = energies(rows)
     return scale_rows(rows, reciprocal(np.sqrt(squares)).astype(rows.dtype))

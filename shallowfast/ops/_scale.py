@@ -11,8 +11,9 @@ def at_ordinary_scale(images: np.ndarray) -> np.ndarray:
         return images
     # One line through the middle shows most images to be ordinary, which saves reading them twice.
     lines = images[:, images.shape[1] // 2, images.shape[2] // 2]
-    seen = np.abs(lines, dtype=np.float64).max(axis=1)
-    others = np.flatnonzero((seen < _MIN_PEAK) | (seen > _MAX_PEAK))
+    seen = np.abs(lines).max(axis=1)
+    if not len(others := np.flatnonzero((seen < _MIN_PEAK) | (seen > _MAX_PEAK))):
+        return images
     peaks = np.ones(len(images))
     peaks[others] = np.abs(images[others]).max(axis=(1, 2, 3))
     exponents = np.frexp(peaks)[1] * ((peaks < _MIN_PEAK) | (peaks > _MAX_PEAK))

@@ -89,7 +89,9 @@ def test_estimator_checks(estimator, check):
 
 @pytest.mark.parametrize(("n", "k"), [(2, 3), (9, 20), (40, 1), (600, 7)])
 def test_neighbors(rng, n, k):
-    points, labels = rng.normal(size=(n, 3)), rng.permutation(np.r_[0, 1 + np.arange(n - 1) % 3])
+    points, labels = rng.normal(size=(n, 3)), np.r_[0, 1 + np.arange(n - 1) % 3]
+    labels[200:300] += 3 * np.arange(len(labels[200:300])) % 12  # small classes among large ones
+    labels = rng.permutation(labels)
     same = labels[:, None] == labels
     for found, allowed in [
         (_neighbors.nearest(points, k, 2), True),
