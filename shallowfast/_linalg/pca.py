@@ -73,7 +73,7 @@ def _centred_products(
         mean = mean_row(rows)
         rows = rows if sparse.issparse(rows) else rows - mean.astype(dtype)
         gram = inner_products(rows, rows, threads)
-        sizes, mean_squares = float(gram.diagonal().max()), mean @ mean
+        sizes, mean_squares = gram.diagonal().max().astype(float), mean @ mean
         center_gram(gram)
     elif sparse.issparse(rows):
         mean, columns = mean_row(rows), transposed(rows)

@@ -33,7 +33,7 @@ def pair_distances(
     Both are dense or sparse features, and ``metric`` is ``"cosine"`` or ``"chi2"``.
     """
     check_choice("metric", metric, METRICS)
-    sides = [
+    sides: list[Any] = [
         x if is_plain(x) else check_array(x, "csr", ensure_all_finite=False)
         for x in (first, second)
     ]
@@ -86,7 +86,7 @@ def verify_pairs(
     cv : int or scikit-learn splitter, default=10
         A number gives stratified, unshuffled folds: LFW's own, if its pairs are in their order.
     """
-    distances, same = check_array(distances, ensure_2d=False), np.asarray(same)
+    distances, same = np.asarray(check_array(distances, ensure_2d=False)), np.asarray(same)
     if distances.ndim != 1 or same.shape != distances.shape or set(same.tolist()) != {False, True}:
         raise ValueError("same must hold True or False for each distance, and some of both.")
     same = same.astype(bool)
