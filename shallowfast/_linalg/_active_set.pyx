@@ -186,13 +186,13 @@ cdef class Solver:
     cdef list memory
     cdef Py_ssize_t n_atoms, n_padded, pool_size, work
     cdef double precision, ridge, least_threshold
-    # One entry an atom. `limits` are the thresholds, but infinite for atoms that cannot enter.
+    # One entry per atom. `limits` are the thresholds, but infinite for atoms that cannot enter.
     cdef double* targets
     cdef double* thresholds
     cdef double* limits
     cdef double* norms
     cdef double* descent
-    # One entry an atom of the support. `drift` is what its optimality condition is off by.
+    # One entry per atom of the support. `drift` is what its optimality condition is off by.
     cdef int[::1] support
     cdef double* codes
     cdef double* signs
@@ -200,7 +200,7 @@ cdef class Solver:
     cdef double* column
     cdef double* direction
     cdef double* pool_gram  # a row of POOL inner products
-    # One entry a candidate.
+    # One entry per candidate.
     cdef int pool[POOL]
     cdef double pool_targets[POOL]
     cdef double pool_limits[POOL]
@@ -405,10 +405,10 @@ def solve(const floating[:, ::1] gram, const double[::1] norms, const floating[:
           const double[::1] energies, const floating[:, ::1] weights, double alpha,
           const double[::1] ridges, floating[:, ::1] codes, links, double precision, double tol,
           int max_rounds, Py_ssize_t max_support):
-    """Improve each row of ``codes`` in turn, in place, and return how each ended.
+    """Improve each row of ``codes`` in turn, in place, and return its outcome.
 
     ``targets`` are the signals' inner products with the atoms and ``energies`` their squared norms.
-    ``weights`` has one row, or one a signal. ``links`` is None or a CSR matrix: a row's target then
+    ``weights`` has one row, or one per signal. ``links`` is None or a CSR matrix: a row's target then
     gains its row of ``links @ codes``, which makes the call one Gauss-Seidel sweep over a graph.
     """
     cdef Py_ssize_t n = codes.shape[0], m = codes.shape[1], row, i, j
