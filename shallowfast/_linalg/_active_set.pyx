@@ -408,7 +408,7 @@ def solve(const floating[:, ::1] gram, const double[::1] norms, const floating[:
     """Improve each row of ``codes`` in turn, in place, and return its outcome.
 
     ``targets`` are the signals' inner products with the atoms and ``energies`` their squared norms.
-    ``weights`` has one row, or one per signal. ``links`` is None or a CSR matrix: a row's target then
+    ``weights`` has one row, or one per signal. ``links`` is None or CSR: a row's target then
     gains its row of ``links @ codes``, which makes the call one Gauss-Seidel sweep over a graph.
     """
     cdef Py_ssize_t n = codes.shape[0], m = codes.shape[1], row, i, j
