@@ -18,8 +18,7 @@ def evaluate(
     data: opt.Data,
     labels: opt.Labels = None,
     picture: Annotated[
-        Path | None,
-        typer.Option("--plot", metavar="FILE.png", help="Also draw the confusion matrix."),
+        Path | None, typer.Option("--plot", metavar="FILE.png", help="Draw the confusion matrix.")
     ] = None,
     images: opt.Images = None,
     path_column: opt.PathColumn = None,
@@ -32,22 +31,15 @@ def evaluate(
         out.check_destination(picture, [model, *data])
     pipeline = opt.open_model(model, jobs)
     catalog = opt.open_data(data, images, path_column, label_column)
-    result = sf.evaluate_files(pipeline, catalog, labels)
+    result = sf.evaluate_files(pipeline, catalog.labelled(labels))
     opt.note_resizing(pipeline, result.n_resized)
     if n_failed := out.note_failures(result.failures.items()):
         out.note(f"The figures leave out {out.count(n_failed, 'image')} that failed.")
     if unseen := out.some_of(result.unseen_classes):
         out.note(f"The model has never seen these classes, and gets them all wrong: {unseen}")
     if as_json:
-        keys = (
-            "accuracy",
-            "balanced_accuracy",
-            "beats_guessing",
-            "n_images",
-            "n_unknown",
-            "failures",
-        )
-        report = {key: getattr(result, key) for key in keys}
+        keys = "accuracy", "balanced_accuracy", "beats_guessing", "n_images", "n_unknown"
+        report = {key: getattr(result, key) for key in (*keys, "failures")}
         report["classes"] = [asdict(x) for x in result.classes]
         out.say_json(report | {"confusion_matrix": result.confusions.toarray().tolist()})
     else:

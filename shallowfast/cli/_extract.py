@@ -23,8 +23,7 @@ def extract(
         bool, typer.Option("--codes", help="Write the hash codes rather than their histograms.")
     ] = False,
     shard_size: Annotated[
-        int | None,
-        typer.Option(min=1, metavar="N", help="Images per shard. By default, up to 64 MB."),
+        int | None, typer.Option(min=1, metavar="N", help="Images per shard. By default, 64 MB.")
     ] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Say how much would be written, and stop.")
@@ -56,18 +55,9 @@ def extract(
     opt.note_resizing(pipeline, work.n_resized)
     note_failures(failures.items())
     if as_json:
-        say_json(
-            {
-                "path": str(output),
-                "kind": work.kind,
-                "row_shape": work.row_shape,
-                "n_images": work.n_images,
-                "n_shards": len(work.shards),
-                "n_images_left": work.n_images_left,
-                "estimated_bytes": n_bytes,
-                "failures": failures,
-            }
-        )
+        keys = "kind", "row_shape", "n_images", "n_images_left"
+        report = {"path": str(output), "n_shards": len(work.shards), "estimated_bytes": n_bytes}
+        say_json(report | {key: getattr(work, key) for key in keys} | {"failures": failures})
     elif not dry_run:
         size = size_text(sum(shard.stat().st_size for shard in work.shards))
         say(

@@ -11,8 +11,7 @@ from shallowfast.cli._output import one_line, say_json, say_table, size_text, so
 def inspect(
     model: opt.Model,
     data: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="DATA", help="Images to draw with, for --plot."),
+        list[str] | None, typer.Argument(metavar="DATA", help="Images to draw with, for --plot.")
     ] = None,
     folder: Annotated[
         Path | None,
@@ -41,32 +40,26 @@ def inspect(
             write_picture(figure, pictures[-1])
         if not pictures:
             raise ValueError("This model has no filters to draw. Add labelled images.")
-    n_bytes = model.stat().st_size
-    report = getattr(pipeline.estimator_, "report", str)().splitlines()
+    estimator, n_bytes = pipeline.estimator_, model.stat().st_size
+    report = estimator.report().splitlines() if hasattr(estimator, "report") else []
     if as_json:
-        say_json(
-            {
-                "estimator": one_line(pipeline.estimator_),
-                "report": report,
-                "classes": classes,
-                "input": opt.describe_input(pipeline),
-                "bytes": n_bytes,
-                "format_version": header["format_version"],
-                "release": header["release"],
-                "pictures": list(map(str, pictures)),
-            }
-        )
-        return
+        facts = {
+            "estimator": one_line(estimator),
+            "report": report,
+            "classes": classes,
+            "input": opt.describe_input(pipeline),
+            "bytes": n_bytes,
+            "format_version": header["format_version"],
+            "release": header["release"],
+            "pictures": list(map(str, pictures)),
+        }
+        return say_json(facts)
+    names = f"{len(classes):,}: {some_of(classes)}"
     saved = f"format {header['format_version']}, saved by shallowfast {header['release']}"
     rows = [
-        ("Model", one_line(pipeline.estimator_)),
+        ("Model", one_line(estimator)),
         *(("", line) for line in report),
-        (
-            "Classes",
-            f"{len(classes):,}: {some_of(classes)}"
-            if classes
-            else "none: it only extracts features",
-        ),
+        ("Classes", names if classes else "none: it only extracts features"),
         ("Input", pipeline.preparation_.describe()),
         ("File", f"{size_text(n_bytes)}, {saved}"),
         *(("Picture", str(path)) for path in pictures),

@@ -12,7 +12,7 @@ _WORDS = {"true": True, "false": False, "none": None}
 
 
 def estimator_names() -> list[str]:
-    public = {name: getattr(sf, name) for name in sf.__all__}
+    public = {name: getattr(sf, name) for name in dir(sf)}
     return sorted(
         name
         for name, x in public.items()

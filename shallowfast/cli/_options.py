@@ -21,8 +21,7 @@ Images = Annotated[Path | None, typer.Option(metavar="FOLDER", help="Where a tab
 PathColumn = Annotated[str | None, typer.Option(metavar="NAME", help="A table's column of files.")]
 LabelColumn = Annotated[str | None, typer.Option(metavar="NAME", help="Its column of labels.")]
 Jobs = Annotated[
-    int | None,
-    typer.Option("--jobs", "-j", min=1, metavar="N", help="Cores to use. The default is all."),
+    int | None, typer.Option("--jobs", "-j", min=1, metavar="N", help="Cores. The default is all.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Write JSON to standard output.")]
 Scheduler = Annotated[

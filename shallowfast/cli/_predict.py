@@ -25,12 +25,10 @@ def predict(
     model: opt.Model,
     data: opt.Data,
     output: Annotated[
-        Path | None,
-        typer.Option("--output", "-o", metavar="FILE", help="Write here, not to standard output."),
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="The file to write.")
     ] = None,
     reject_below: Annotated[
-        float | None,
-        typer.Option(metavar="SCORE", help="Give rows with a lower score the status 'review'."),
+        float | None, typer.Option(metavar="SCORE", help="Give lower scores the status 'review'.")
     ] = None,
     bom: Annotated[
         bool, typer.Option("--bom", help="Begin the CSV with the mark by which Excel knows UTF-8.")

@@ -11,6 +11,9 @@ from shallowfast._support.progress import duration, progress
 from shallowfast.cli import _options as opt
 from shallowfast.cli import _output as out
 
+_SIZE_HELP = "N limits the longer side, and HxW is an exact size. auto shrinks only large images."
+_HOLDOUT_HELP = "The share to measure accuracy on; 0 skips that. AutoClassifier needs none."
+
 
 def train(
     data: opt.Data,
@@ -18,35 +21,21 @@ def train(
         Path, typer.Option("--output", "-o", metavar="MODEL", help="The file to write.")
     ],
     model: Annotated[
-        str,
-        typer.Option("--model", "-m", metavar="NAME", help="An estimator or a preset: see info."),
+        str, typer.Option("--model", "-m", metavar="NAME", help="An estimator or preset: see info.")
     ] = "AutoClassifier",
     effort: Annotated[
-        str | None,
-        typer.Option(
-            metavar="fast|balanced|best", help="For AutoClassifier. The default is balanced."
-        ),
+        str | None, typer.Option(metavar="fast|balanced|best", help="The default is balanced.")
     ] = None,
     settings: Annotated[
         list[str] | None,
-        typer.Option(
-            "--set", metavar="NAME=VALUE", help="A parameter, such as n_filters=16,8. Repeatable."
-        ),
+        typer.Option("--set", metavar="NAME=VALUE", help="Such as n_filters=16,8. Repeatable."),
     ] = None,
     unlabeled: Annotated[
         list[str] | None,
         typer.Option(metavar="DATA", help="Further images to learn filters from. Repeatable."),
     ] = None,
     labels: opt.Labels = None,
-    size: Annotated[
-        str,
-        typer.Option(
-            metavar="N|HxW|none",
-            help="Shrink the longer side to N pixels, or resize to height x width. By default "
-            "only large images shrink.",
-            show_default=False,
-        ),
-    ] = "auto",
+    size: Annotated[str, typer.Option(metavar="auto|N|HxW|none", help=_SIZE_HELP)] = "auto",
     crop: Annotated[
         bool, typer.Option("--crop", help="Reach --size by cutting the edges off; N is a square.")
     ] = False,
@@ -54,13 +43,7 @@ def train(
         str, typer.Option(metavar="auto|gray|rgb", help="auto is rgb if any image has colour.")
     ] = "auto",
     holdout: Annotated[
-        float,
-        typer.Option(
-            min=0,
-            max=0.9,
-            metavar="SHARE",
-            help="The share to measure accuracy on; 0 skips that. AutoClassifier needs none.",
-        ),
+        float, typer.Option(min=0, max=0.9, metavar="SHARE", help=_HOLDOUT_HELP)
     ] = 0.2,
     skip_bad: Annotated[
         bool, typer.Option("--skip-bad", help="Train without the damaged files, and list them.")
@@ -84,10 +67,10 @@ def train(
     classifier = make_classifier(model, [f"effort={effort}"] * bool(effort) + (settings or []))
     pipeline = sf.ImagePipeline(classifier, pixels, crop, color, skip_bad=skip_bad, n_jobs=jobs)
     start, bars = time.perf_counter(), out.shows_bars()
-    catalog = opt.open_data(data, images, path_column, label_column)
+    catalog = opt.open_data(data, images, path_column, label_column).labelled(labels)
     extra = opt.open_data(unlabeled, None, None, None) if unlabeled else None
     try:
-        loaded = pipeline.set_params(verbose=bars).read(catalog, labels, X_unlabeled=extra)
+        loaded = pipeline.set_params(verbose=bars).read(catalog, X_unlabeled=extra)
         for path, cause in loaded.failures.items():
             out.note(f"Skipped {path}: {cause}")
         sizes = Counter(loaded.catalog.require_labels().tolist())

@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from shallowfast._data.dask_arrays import Parcel
 from shallowfast.io import Catalog, in_order
@@ -41,9 +41,7 @@ def run_on_cluster(
             sent = client.submit(_identity, Parcel(job), pure=False)
         stack.callback(sent.release)
         submit = partial(client.submit, _run, sent, allow_other_workers=True, pure=False)
-        futures = (
-            submit(Parcel(x), workers=y) for x, y in zip(batches, _turns(client), strict=False)
-        )
+        futures = map(lambda x, y: submit(Parcel(x), workers=y), batches, _turns(client))
         try:
             yield from in_order(futures, 2 * max(1, sum(client.nthreads().values())))
         except (CancelledError, distributed.KilledWorker) as error:
@@ -52,21 +50,18 @@ def run_on_cluster(
 
 def _check_installed(client: distributed.Client) -> None:
     """A worker that cannot import a task's module shuts down before `Parcel` can object."""
-    found = client.get_versions(packages=["shallowfast"])
+    found: Any = client.get_versions(packages=["shallowfast"])
     own = found["client"]["packages"]["shallowfast"]
     for name, versions in ({"scheduler": found["scheduler"]} | found["workers"]).items():
         if (release := versions["packages"]["shallowfast"]) != own:
-            raise ImportError(
-                f"Install shallowfast {own} on {name}, which has {release or 'none'}."
-            )
+            raise ImportError(f"Install shallowfast {own} on {name}, which has {release}.")
 
 
 def _turns(client: distributed.Client) -> Iterator[list[str]]:
     """Yield a worker for each batch. Dask would favour the few that hold the job already."""
     while True:
-        yield from [[name] for name, count in client.nthreads().items() for _ in range(count)] or [
-            []
-        ]
+        turns = [[name] for name, count in client.nthreads().items() for _ in range(count)]
+        yield from turns or [[]]
 
 
 def _identity(job: Parcel) -> Parcel:

@@ -92,6 +92,5 @@ def evaluate_files(model: BaseEstimator, source: Source, y: ArrayLike | None = N
 
 def _figures(label: str, n_true: int, n_unknown: int, n_right: int, n_given: int) -> ClassFigures:
     precision, recall = (n_right / total if total else None for total in (n_given, n_true))
-    return ClassFigures(
-        label, n_true, n_unknown, precision, recall, 2 * n_right / (n_true + n_given)
-    )
+    f1 = 2 * n_right / (n_true + n_given)
+    return ClassFigures(label, n_true, n_unknown, precision, recall, f1)

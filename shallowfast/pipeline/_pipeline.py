@@ -24,15 +24,10 @@ from shallowfast._support.checks import check_choice, check_number
 from shallowfast._support.ranges import split
 from shallowfast._support.types import Pair, Size
 from shallowfast.io import Catalog, ImageFileError, Preparation, list_images, read_readable
+from shallowfast.pipeline import _training
 from shallowfast.pipeline._routing import route
 from shallowfast.pipeline._streaming import Job, Outcome, Scheduler, Source
-from shallowfast.pipeline._training import (
-    TrainingSet,
-    as_fitted,
-    fit_estimator,
-    read_training_set,
-    validate,
-)
+from shallowfast.pipeline._training import TrainingSet, as_fitted
 
 
 def _inner_has(method: str) -> Callable[["ImagePipeline"], bool]:
@@ -143,7 +138,7 @@ class ImagePipeline(MetaEstimatorMixin, TransformerMixin, Estimator):
         given = {"X_unlabeled": X_unlabeled, "sample_weight": sample_weight}
         route(self.estimator, {name for name, value in given.items() if value is not None})
         unlabeled = None if X_unlabeled is None else list_images(X_unlabeled)
-        return read_training_set(self, catalog, unlabeled, sample_weight)
+        return _training.read(self, catalog, unlabeled, sample_weight)
 
     @all_or_nothing
     def fit(
@@ -159,13 +154,13 @@ class ImagePipeline(MetaEstimatorMixin, TransformerMixin, Estimator):
         ``y`` and ``groups`` default to those that ``X`` has. ``groups``, ``X_unlabeled`` and
         ``sample_weight`` go to each part of the estimator that takes them.
         """
-        if not isinstance(data := X, TrainingSet):
-            data = self.read(X, y, groups, X_unlabeled, sample_weight)
-            if data.failures:
-                warnings.warn(f"Skipped. {ImageFileError(data.failures)}", stacklevel=3)
+        if not isinstance(X, TrainingSet):
+            X = self.read(X, y, groups, X_unlabeled, sample_weight)
+            if X.failures:
+                warnings.warn(f"Skipped. {ImageFileError(X.failures)}", stacklevel=3)
         elif any(x is not None for x in (y, groups, X_unlabeled, sample_weight)):
             raise ValueError("A TrainingSet is complete. Pass labels and the like to read.")
-        estimator, preparation = fit_estimator(self, data), data.preparation
+        estimator, preparation = _training.fit_estimator(self, X), X.preparation
         if isinstance(preparation.size, int) and composition.is_tied_to_its_size(estimator):
             preparation = replace(preparation, size=as_fitted(estimator).size)
         return self._keep(estimator, preparation)
@@ -178,7 +173,7 @@ class ImagePipeline(MetaEstimatorMixin, TransformerMixin, Estimator):
         """
         if check_number("holdout", holdout) >= 1:
             raise ValueError(f"holdout must be a share below 1, not {holdout!r}.")
-        return validate(self, X if isinstance(X, TrainingSet) else self.read(X), holdout)
+        return _training.validate(self, X if isinstance(X, TrainingSet) else self.read(X), holdout)
 
     def _keep(self, estimator: BaseEstimator, preparation: Preparation) -> Self:
         self.size_, self.crop_ = preparation.size, preparation.crop
@@ -224,10 +219,8 @@ class ImagePipeline(MetaEstimatorMixin, TransformerMixin, Estimator):
             title = "Transforming" if method == "transform" else "Predicting"
             yield from job.stream(catalog, batches, scheduler, title)
         elif scheduler is None:
-            yield (
-                whole,
-                job.apply(read_readable(catalog, job.preparation, self.n_jobs, job.verbose)),
-            )
+            decoded = read_readable(catalog, job.preparation, self.n_jobs, self.verbose)
+            yield whole, job.apply(decoded)
         else:
             raise ValueError(
                 "A low-rank classifier codes its whole input jointly, so the work cannot be split "
@@ -269,7 +262,7 @@ class ImagePipeline(MetaEstimatorMixin, TransformerMixin, Estimator):
         return self._collect("transform", X)
 
     def fit_transform(
-        self, X: Source, y: ArrayLike | None = None, **fit_parameters: Source | None
+        self, X: Source, y: ArrayLike | None = None, **fit_parameters: ArrayLike | None
     ) -> np.ndarray | sparse.csr_matrix:
         """Fit, and return the features of ``X``."""
         catalog = list_images(X)

@@ -76,7 +76,7 @@ def read_values(shard: Path) -> Any:
     return sparse.load_npz(shard) if shard.suffix == ".npz" else np.load(shard)
 
 
-def write_table(path: Path, rows: list[tuple[object, ...]]) -> None:
+def write_table(path: Path, rows: list[tuple[Any, ...]]) -> None:
     with atomic_write(path.with_suffix(".csv")) as file:
         file.write(csv_text([("path", "label", "error"), *rows]).encode())
 

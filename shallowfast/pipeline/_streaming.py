@@ -91,10 +91,10 @@ class Job:
             # A worker runs a task on each of its threads.
             parts = (catalog[x.start : x.stop] for x in batches)
             work = run_on_cluster(replace(self, n_jobs=1), parts, scheduler)
-        outcomes = map(self.apply, work) if scheduler is None else work
         total = sum(map(len, batches))
         with closing(work), progress(title, total, self.verbose, "images") as advance:
-            for batch, outcome in zip(batches, outcomes, strict=True):
+            for batch, result in zip(batches, work, strict=True):
+                outcome = self.apply(result) if scheduler is None else result
                 advance(len(batch))
                 yield batch, outcome
 

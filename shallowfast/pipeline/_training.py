@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone
 
+import shallowfast.io as io
 from shallowfast._base import composition
 from shallowfast._data.folds import hold_out
 from shallowfast._data.groups import find_groups, first_of_group
@@ -17,19 +18,7 @@ from shallowfast._data.labels import check_labels, check_sample_weight
 from shallowfast._data.validation import Validation, summarize_validation
 from shallowfast._support.errors import ImageError
 from shallowfast._support.runtime import thread_count, using_jobs
-from shallowfast.io import (
-    CHANNELS,
-    Catalog,
-    Decoded,
-    Pixels,
-    Preparation,
-    check_preparation,
-    converted,
-    count_sizes,
-    for_estimator,
-    read_readable,
-    settle_pixels,
-)
+from shallowfast.io import Catalog, Decoded, Pixels, Preparation, count_sizes, for_estimator
 from shallowfast.pipeline._routing import fit_routed
 from shallowfast.pipeline._streaming import take
 
@@ -57,11 +46,11 @@ def as_fitted(estimator: BaseEstimator) -> Preparation:
     """Return the size and colour that an estimator's networks have been fitted on, if any."""
     reader = next(composition.image_readers(estimator))
     size, channels = (getattr(reader, x, None) for x in ("image_size_", "n_channels_"))
-    color = next((name for name, count in CHANNELS.items() if count == channels), None)
+    color = next((name for name, count in io.CHANNELS.items() if count == channels), None)
     return Preparation(size and tuple(size), False, color)
 
 
-def read_training_set(
+def read(
     model: "ImagePipeline", catalog: Catalog, unlabeled: Catalog | None, weights: ArrayLike | None
 ) -> TrainingSet:
     weights = None if weights is None else check_sample_weight(weights, len(catalog))
@@ -69,21 +58,21 @@ def read_training_set(
     frozen = as_fitted(clone(model.estimator))  # Only frozen networks stay fitted in a clone.
     size = frozen.size if frozen.size and isinstance(model.size, str) else model.size
     color = frozen.color if frozen.color and model.color == "auto" else model.color
-    asked = check_preparation(size, model.crop, color, model.channel_order)
+    asked = io.check_preparation(size, model.crop, color, model.channel_order)
     if isinstance(size, str) and isinstance(asked.size, int):
         affordable = math.isqrt(_MAX_TRAINING_BYTES // (3 * sum(map(len, catalogs))))
         wanted = min(composition.max_side(model.estimator), affordable)
         asked = replace(asked, size=max(asked.size, wanted))
 
-    sets = [_read(model, x, asked) for x in catalogs]
+    sets = [_decode(model, x, asked) for x in catalogs]
     if isinstance(size, str):
         asked = _settle_size(model.estimator, asked, sets[0])
         for index, own in enumerate(catalogs):
             if not all(map(asked.keeps, count_sizes(sets[index].images))):
                 # From the files again: resampling twice would differ from what predict does.
-                sets[index] = _read(model, own, asked)
-    preparation = settle_pixels(asked, color, [x.images for x in sets])
-    images, *others = (converted(x.images, preparation) for x in sets)
+                sets[index] = _decode(model, own, asked)
+    preparation = io.settle_pixels(asked, color, [x.images for x in sets])
+    images, *others = (io.converted(x.images, preparation) for x in sets)
     failures: dict[str, str] = {}
     for own, decoded in zip(catalogs, sets, strict=True):
         failures |= own.error(decoded.errors).causes
@@ -97,8 +86,8 @@ def read_training_set(
     return TrainingSet(catalog, images, weights, extra, preparation, n_resized, failures)
 
 
-def _read(model: "ImagePipeline", catalog: Catalog, preparation: Preparation) -> Decoded:
-    decoded = read_readable(catalog, preparation, model.n_jobs, model.verbose)
+def _decode(model: "ImagePipeline", catalog: Catalog, preparation: Preparation) -> Decoded:
+    decoded = io.read_readable(catalog, preparation, model.n_jobs, model.verbose)
     if decoded.errors and not (model.skip_bad and len(decoded.images)):
         raise catalog.error(decoded.errors)
     return decoded

@@ -4,13 +4,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import linalg, sparse
+from scipy import sparse
 from sklearn import metrics
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import unique_labels
+from sklearn.utils.sparsefuncs import mean_variance_axis
 
 from shallowfast._base.vectors import flattened
-from shallowfast._linalg.rows import as_rows, inner_products, working_dtype
+from shallowfast._linalg.pca import pca, project
+from shallowfast._linalg.rows import as_rows, working_dtype
 from shallowfast._support.runtime import thread_count
 from shallowfast._support.types import MatrixLike, SamplesLike
 from shallowfast.plot._canvas import PLAIN, label_text, new_figure
@@ -110,14 +112,14 @@ def confusion_matrix(y_true: ArrayLike, y_predicted: ArrayLike) -> "Figure":
 
 def _principal_coordinates(rows: Any) -> tuple[np.ndarray, np.ndarray]:
     """Return the points, and the share of the variance along both axes."""
-    if not sparse.issparse(rows):
-        rows = rows - rows.mean(axis=0)
-    gram = inner_products(rows, rows, thread_count(None)).astype(np.float64)
-    means = gram.mean(axis=0)
-    gram += means.mean() - means - means[:, None]
-    values, vectors = linalg.eigh(gram, subset_by_index=(len(gram) - 2, len(gram) - 1))
-    values = values[::-1].clip(0)
-    return vectors[:, ::-1] * np.sqrt(values), values / (gram.trace() or 1)
+    threads = thread_count(None)
+    mean, axes, variances, _ = pca(rows, 2, threads)
+    points, shares = np.zeros((rows.shape[0], 2)), np.zeros(2)
+    if len(axes):  # Samples on a line have one axis, and equal ones none.
+        spread = mean_variance_axis(rows, 0)[1] if sparse.issparse(rows) else rows.var(axis=0)
+        points[:, : len(axes)] = project(rows, mean, axes, threads)
+        shares[: len(axes)] = variances / spread.sum()
+    return points, shares
 
 
 def _sorted_places(axis: Any, labels: Any, length: int) -> np.ndarray:

@@ -6,12 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import ndimage
+from sklearn.base import BaseEstimator
 
 from shallowfast._data.images import check_images
 from shallowfast._support.checks import check_integer, check_number
+from shallowfast._support.types import ImagesLike
 from shallowfast.features.hashing import HashNetwork
 from shallowfast.features.pooled import PooledNetwork
 from shallowfast.ops import saliency as saliency_of
+from shallowfast.pipeline import Source
 from shallowfast.plot._attribution import class_index, evidence_map
 from shallowfast.plot._canvas import centred_colours, label_text, new_figure, show, show_image
 from shallowfast.plot._parts import as_seen, networks_in
@@ -20,10 +23,10 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MAX_SALIENCY_IMAGES = 16
-_FILTERS_A_ROW, _MAPS_A_ROW = 16, 5
+_FILTERS_PER_ROW, _MAPS_PER_ROW = 16, 5
 
 
-def filters(model: Any, most: int = 64) -> "Figure":
+def filters(model: BaseEstimator, most: int = 64) -> "Figure":
     """Draw the first ``most`` filters of each stage of a network, or of a model's networks.
 
     Mid-grey is zero, and each filter has its own contrast. Three channels of an image are shown
@@ -32,7 +35,7 @@ def filters(model: Any, most: int = 64) -> "Figure":
     """
     most = check_integer("most", most, 1, 4096)
     banks = [bank for net in networks_in(model) for bank in _banks(net)]
-    across = min(max(_FILTERS_A_ROW, math.isqrt(most)), most, max(len(x) for _, x, _ in banks))
+    across = min(max(_FILTERS_PER_ROW, math.isqrt(most)), most, max(len(x) for _, x, _ in banks))
     mosaics = [_mosaic(bank[:most], is_colour, across) for _, bank, is_colour in banks]
     width = min(max(0.55 * across, 5), 12)
     heights = [np.clip(width * len(x) / x.shape[1], 0.3, width) for x in mosaics]
@@ -46,14 +49,14 @@ def filters(model: Any, most: int = 64) -> "Figure":
     return figure
 
 
-def codes(model: Any, image: Any, most: int = 19) -> "Figure":
+def codes(model: BaseEstimator, image: Source, most: int = 19) -> "Figure":
     """Draw an image and its first ``most`` maps of codes, under a model's first hash network."""
     net = next((x for x in networks_in(model) if isinstance(x, HashNetwork)), None)
     if net is None:
         raise TypeError(f"Only hash networks make codes, and this {type(model).__name__} has none.")
     images = net._check_images(as_seen(model, image)[1])
     maps = net._encode(images)[0][: check_integer("most", most, 1, 256)]
-    figure, panels = _panels(1 + len(maps), _MAPS_A_ROW, maps.shape[1:], 1.8)
+    figure, panels = _panels(1 + len(maps), _MAPS_PER_ROW, maps.shape[1:], 1.8)
     show_image(panels[0], images.groups[0].pixels[0], "Image")
     for index, (axes, own) in enumerate(zip(panels[1:], maps, strict=True)):
         drawn = show(axes, own, f"Map {index}", vmin=0, vmax=2**net._bits - 1, cmap="viridis")
@@ -61,7 +64,7 @@ def codes(model: Any, image: Any, most: int = 19) -> "Figure":
     return figure
 
 
-def saliency(X: Any) -> "Figure":
+def saliency(X: ImagesLike) -> "Figure":
     """Draw up to 16 images, each beside its `ops.saliency`."""
     images = check_images(X)
     if len(images) > MAX_SALIENCY_IMAGES:
@@ -78,7 +81,9 @@ def saliency(X: Any) -> "Figure":
     return figure
 
 
-def evidence(model: Any, image: Any, label: Any = None, smoothing: float = 0.03) -> "Figure":
+def evidence(
+    model: BaseEstimator, image: Source, label: object = None, smoothing: float = 0.03
+) -> "Figure":
     """Draw an image beside its `evidence_map`: red speaks for the class, and blue against it.
 
     The map is blurred by a Gaussian whose deviation is ``smoothing`` times the image's shorter
@@ -98,7 +103,7 @@ def evidence(model: Any, image: Any, label: Any = None, smoothing: float = 0.03)
     title = f"Evidence for {label_text(model.classes_[index])}"
     show(middle, np.sign(blurred), title, alpha=strength, cmap="bwr", vmin=-1, vmax=1)
     drawn = show(right, blurred, f"Sum {shares.sum():+.2f}", **colours)
-    figure.colorbar(drawn, ax=right, label="Score a pixel", shrink=0.8, format="%.1e")
+    figure.colorbar(drawn, ax=right, label="Score per pixel", shrink=0.8, format="%.1e")
     return figure
 
 

@@ -357,7 +357,7 @@ def test_commands_are_written_on_public_names(source):
             case ast.ImportFrom(module) if module.startswith("shallowfast"):
                 assert module.startswith("shallowfast.cli") or module in helpers
             case ast.Attribute(ast.Name("sf"), name):
-                assert name in (*sf.__all__, "__all__")
+                assert name in sf.__all__
             case ast.Attribute(_, name) | ast.Constant(str(name)):  # A string may be for getattr.
                 assert not re.fullmatch(r"_[a-z]\w*", name)
 
