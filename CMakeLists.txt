@@ -43,7 +43,7 @@ else()
 endif()
 
 file(GLOB kernel_sources CONFIGURE_DEPENDS csrc/kernels/*.cpp)
-file(GLOB portable_sources CONFIGURE_DEPENDS csrc/drivers/*.cpp csrc/bindings/*.cpp)
+file(GLOB_RECURSE portable_sources CONFIGURE_DEPENDS csrc/drivers/*.cpp csrc/bindings/*.cpp)
 pybind11_add_module(_core NO_EXTRAS ${portable_sources})
 target_link_libraries(_core PRIVATE Threads::Threads xsimd Eigen3::Eigen)
 target_compile_definitions(_core PRIVATE EIGEN_MPL2_ONLY)

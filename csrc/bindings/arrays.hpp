@@ -4,9 +4,9 @@
 #include <string>
 
 #include "bindings/common.hpp"
-#include "drivers/codes.hpp"
-#include "drivers/images.hpp"
-#include "drivers/layout.hpp"
+#include "drivers/histogram/codes.hpp"
+#include "drivers/histogram/layout.hpp"
+#include "drivers/image/images.hpp"
 
 namespace sf {
 

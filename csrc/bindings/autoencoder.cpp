@@ -1,4 +1,4 @@
-#include "drivers/autoencoder.hpp"
+#include "drivers/pooled/autoencoder.hpp"
 
 #include "bindings/common.hpp"
 

@@ -5,7 +5,7 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
-#include "drivers/team.hpp"
+#include "drivers/runtime/team.hpp"
 
 namespace sf {
 

@@ -1,7 +1,7 @@
 #include "bindings/arrays.hpp"
-#include "drivers/assignment.hpp"
-#include "drivers/pairs.hpp"
-#include "drivers/row_products.hpp"
+#include "drivers/linear/assignment.hpp"
+#include "drivers/linear/pairs.hpp"
+#include "drivers/linear/row_products.hpp"
 
 namespace sf {
 namespace {

@@ -1,8 +1,8 @@
 #include "bindings/arrays.hpp"
 #include "bindings/pooling.hpp"
-#include "drivers/contrast.hpp"
-#include "drivers/extractor.hpp"
-#include "drivers/local_coding.hpp"
+#include "drivers/pooled/contrast.hpp"
+#include "drivers/pooled/extractor.hpp"
+#include "drivers/pooled/local_coding.hpp"
 
 namespace sf {
 namespace {

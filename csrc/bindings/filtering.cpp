@@ -1,9 +1,9 @@
-#include "drivers/filtering.hpp"
+#include "drivers/conv/filtering.hpp"
 
 #include "bindings/arrays.hpp"
-#include "drivers/moments.hpp"
-#include "drivers/strip_runner.hpp"
-#include "drivers/word_runner.hpp"
+#include "drivers/conv/moments.hpp"
+#include "drivers/conv/strip_runner.hpp"
+#include "drivers/conv/word_runner.hpp"
 
 namespace sf {
 namespace {

@@ -1,4 +1,4 @@
-#include "drivers/histograms.hpp"
+#include "drivers/histogram/histograms.hpp"
 
 #include <limits>
 #include <numeric>

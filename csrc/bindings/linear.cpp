@@ -1,8 +1,8 @@
 #include "bindings/arrays.hpp"
-#include "drivers/box_solver.hpp"
-#include "drivers/code_features.hpp"
-#include "drivers/gram_solver.hpp"
-#include "drivers/stored_features.hpp"
+#include "drivers/linear/box_solver.hpp"
+#include "drivers/linear/code_features.hpp"
+#include "drivers/linear/gram_solver.hpp"
+#include "drivers/linear/stored_features.hpp"
 
 namespace sf {
 namespace {

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "bindings/common.hpp"
-#include "drivers/pooling.hpp"
+#include "drivers/image/pooling.hpp"
 
 namespace sf {
 

@@ -1,5 +1,5 @@
 #include "bindings/common.hpp"
-#include "drivers/dispatch.hpp"
+#include "drivers/runtime/dispatch.hpp"
 #include "kernels/peak.hpp"
 
 // threadpoolctl tells this library from others named _core by this symbol.

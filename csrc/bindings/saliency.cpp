@@ -1,4 +1,4 @@
-#include "drivers/saliency.hpp"
+#include "drivers/image/saliency.hpp"
 
 #include "bindings/common.hpp"
 

@@ -1,8 +1,8 @@
 #include <limits>
 
 #include "bindings/common.hpp"
-#include "drivers/barycenter.hpp"
-#include "drivers/shrink.hpp"
+#include "drivers/sparse/barycenter.hpp"
+#include "drivers/sparse/shrink.hpp"
 #include "kernels/pivot.hpp"
 
 namespace sf {
