@@ -4,8 +4,8 @@
 #include <string>
 
 #include "bindings/common.hpp"
-#include "drivers/histogram/codes.hpp"
-#include "drivers/histogram/layout.hpp"
+#include "drivers/histogram/block_layout.hpp"
+#include "drivers/histogram/code_array.hpp"
 #include "drivers/image/images.hpp"
 
 namespace sf {

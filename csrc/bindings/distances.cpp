@@ -1,6 +1,6 @@
 #include "bindings/arrays.hpp"
 #include "drivers/linear/assignment.hpp"
-#include "drivers/linear/pairs.hpp"
+#include "drivers/linear/pair_distances.hpp"
 #include "drivers/linear/row_products.hpp"
 
 namespace sf {
@@ -29,9 +29,9 @@ Output<double> maxima_of(StoredRows gallery, const Input<double>& gains, const I
   require(features_of(gallery).columns() == features_of(probes).columns() && count > 0 &&
               gains.size() == count && labels.size() == count,
           "the gallery must have the probes' columns, and a gain and a label for each row");
-  const auto [least, most] = std::minmax_element(labels.data(), labels.data() + count);
-  require(*least >= 0 && *most < count, "a label is out of range");
-  const Gallery scored{gallery, gains.data(), labels.data(), *most + 1};
+  const auto [min_label, max_label] = std::minmax_element(labels.data(), labels.data() + count);
+  require(*min_label >= 0 && *max_label < count, "a label is out of range");
+  const Gallery scored{gallery, gains.data(), labels.data(), *max_label + 1};
   Output<double> maxima({scored.classes, features_of(probes).samples});
   double* data = maxima.mutable_data();
   with_team(threads, [&](const Team& team) { class_maxima(team, scored, probes, data); });

@@ -1,14 +1,14 @@
 #include "drivers/conv/filtering.hpp"
 
 #include "bindings/arrays.hpp"
-#include "drivers/conv/moments.hpp"
+#include "drivers/conv/patch_moments.hpp"
 #include "drivers/conv/strip_runner.hpp"
 #include "drivers/conv/word_runner.hpp"
 
 namespace sf {
 namespace {
 
-// One (banks, filters, channels, height, width) array a stage.
+// One (banks, filters, channels, height, width) array per stage.
 using Filters = std::vector<Input<float>>;
 
 Network make_network(const Filters& filters, const ImageBatch& images, bool separable) {

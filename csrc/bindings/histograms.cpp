@@ -1,4 +1,4 @@
-#include "drivers/histogram/histograms.hpp"
+#include "drivers/histogram/csr_output.hpp"
 
 #include <limits>
 #include <numeric>

@@ -18,8 +18,8 @@ Panels panels_of(const py::array& weights, Index columns) {
   return {weights.shape(0), weights.shape(2)};
 }
 
-Rows rows_of(const Input<std::int64_t>& array, Index samples) {
-  const Rows rows(array.data(), array.size());
+RowIndices rows_of(const Input<std::int64_t>& array, Index samples) {
+  const RowIndices rows(array.data(), array.size());
   require(
       std::all_of(rows.begin(), rows.end(), [&](Index row) { return row >= 0 && row < samples; }),
       "a row is out of range");
@@ -28,12 +28,12 @@ Rows rows_of(const Input<std::int64_t>& array, Index samples) {
 
 void require_matrix(const py::array& array, Index rows, Index columns) {
   require(array.ndim() == 2 && array.shape(0) == rows && array.shape(1) == columns,
-          "an array must have one row a sample and one column a class");
+          "an array must have one row per sample and one column per class");
 }
 
 Output<double> score(const Features& features, const Input<std::int64_t>& indices,
                      const py::object& given, int threads) {
-  const Rows rows = rows_of(indices, features.samples);
+  const RowIndices rows = rows_of(indices, features.samples);
   const py::array weights = features.weight_size == 1 ? py::array(Input<std::int8_t>(given))
                                                       : py::array(Input<float>(given));
   const Panels panels = panels_of(weights, features.columns());
@@ -52,7 +52,7 @@ void require_unfolded(const Features& features) {
 
 Output<double> add(const Features& features, const Input<std::int64_t>& indices,
                    const Input<float>& coefficients, Output<float> weights, int threads) {
-  const Rows rows = rows_of(indices, features.samples);
+  const RowIndices rows = rows_of(indices, features.samples);
   const Panels panels = panels_of(weights, features.columns());
   require_matrix(coefficients, rows.size(), panels.classes());
   require_unfolded(features);

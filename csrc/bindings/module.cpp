@@ -7,7 +7,7 @@ void bind_histograms(py::module_& module);
 void bind_linear(py::module_& module);
 void bind_pooling(py::module_& module);
 void bind_autoencoder(py::module_& module);
-void bind_extraction(py::module_& module);
+void bind_pooled_layer(py::module_& module);
 void bind_saliency(py::module_& module);
 void bind_runtime(py::module_& module);
 void bind_sparse(py::module_& module);
@@ -22,7 +22,7 @@ PYBIND11_MODULE(_core, module) {
   sf::bind_linear(module);
   sf::bind_pooling(module);
   sf::bind_autoencoder(module);
-  sf::bind_extraction(module);
+  sf::bind_pooled_layer(module);
   sf::bind_saliency(module);
   sf::bind_runtime(module);
   sf::bind_sparse(module);

@@ -9,11 +9,11 @@ namespace {
 
 SF_INLINE float square_root(float value) { return simd::sqrt(Floats(value)).get(0); }
 
-// Sums values less the first of them: equal values then have no variance at all, and a large mean
-// does not cancel a small one.
-class SpreadSums {
+// Sums the values minus the first of them: equal values then have no variance at all, and a large
+// mean does not cancel a small one.
+class VarianceSums {
  public:
-  explicit SpreadSums(float first) : first_(first) {}
+  explicit VarianceSums(float first) : first_(first) {}
 
   template <class Lanes>
   SF_INLINE void add(Floats values, Lanes lanes) {
@@ -24,7 +24,7 @@ class SpreadSums {
     squares_[0] = squares_[1], squares_[1] = square;
   }
 
-  SF_INLINE Spread of(Index count) const {
+  SF_INLINE MeanAndVariance of(Index count) const {
     const float mean = simd::reduce_add(sums_[0] + sums_[1]) / count;
     const float square = simd::reduce_add(squares_[0] + squares_[1]) / count;
     return {first_ + mean, greater(square - mean * mean, 0.0f)};
@@ -37,9 +37,9 @@ class SpreadSums {
 
 void normalize(float* patches, Index count, Index size, float floor, float* gains) {
   for (float* patch = patches; patch < patches + count * size; patch += size) {
-    SpreadSums sums(*patch);
+    VarianceSums sums(*patch);
     sweep(size, [&](Index i, auto lanes) { sums.add(load(patch + i, lanes), lanes); });
-    const Spread spread = sums.of(size);
+    const MeanAndVariance spread = sums.of(size);
     *gains = 1 / square_root(spread.variance + floor);
     const Floats mean(spread.mean), gain(*gains++);
     sweep(size, [&](Index i, auto lanes) {
@@ -52,7 +52,7 @@ void patch_gains(const float* pixels, const Index* offsets, Index size, Index co
                  float* gains) {
   const Floats zero(0.0f), share(1.0f / size);
   for (Index x = 0; x < count; x += kLanes) {
-    const Floats first = load(pixels + x);  // as in SpreadSums
+    const Floats first = load(pixels + x);  // as in VarianceSums
     Floats sum = zero, squares = zero;
     for (Index i = 1; i < size; ++i) {
       const Floats step = load(pixels + x + offsets[i]) - first;
@@ -73,7 +73,7 @@ float squared_norm(const float* values, Index count) {
   return simd::reduce_add(total);
 }
 
-Index least(const float* values, Index count) {
+Index argmin(const float* values, Index count) {
   Floats lowest(FLT_MAX);
   sweep(count, [&](Index i, auto lanes) {
     lowest = simd::min(lowest, keep_first(load(values + i, lanes), lanes, FLT_MAX));
@@ -85,8 +85,8 @@ Index least(const float* values, Index count) {
   return i;
 }
 
-Spread rectify(float* responses, Index count, float slope) {
-  SpreadSums sums(greater(*responses, *responses * slope));
+MeanAndVariance rectify(float* responses, Index count, float slope) {
+  VarianceSums sums(greater(*responses, *responses * slope));
   sweep(count, [&](Index i, auto lanes) {
     const Floats response = load(responses + i, lanes);
     const Floats code = simd::max(response, response * Floats(slope));
@@ -148,7 +148,7 @@ void cosine(float* responses, Index count, float squared_norm) {
 
 }  // namespace
 
-SF_DEFINE_KERNELS(CodingKernels, normalize, patch_gains, squared_norm, least, rectify, split,
+SF_DEFINE_KERNELS(CodingKernels, normalize, patch_gains, squared_norm, argmin, rectify, split,
                   triangle, cosine)
 
 }  // namespace sf

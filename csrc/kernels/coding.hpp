@@ -1,4 +1,4 @@
-// What happens to one patch before and after it meets the filters. Each function works in place.
+// The steps on one patch before and after filtering. Each function works in place.
 #pragma once
 
 #include "kernels/isa.hpp"
@@ -6,7 +6,7 @@
 namespace sf {
 
 // The mean and variance of one position's values over all maps.
-struct Spread {
+struct MeanAndVariance {
   float mean, variance;
 };
 
@@ -18,11 +18,11 @@ struct CodingKernels {
   void (*patch_gains)(const float* pixels, const Index* offsets, Index size, Index count,
                       float floor, float* gains);
   float (*squared_norm)(const float* values, Index count);
-  // The first index of the least value.
-  Index (*least)(const float* values, Index count);
+  // The first index of the minimum.
+  Index (*argmin)(const float* values, Index count);
 
   // r -> max(r, slope r).
-  Spread (*rectify)(float* responses, Index count, float slope);
+  MeanAndVariance (*rectify)(float* responses, Index count, float slope);
   // r -> max(r - threshold, 0), followed by max(-r - threshold, 0), in each of some rows.
   void (*split)(float* responses, Index rows, Index pitch, Index count, float threshold);
   // With the distances d = sqrt(r + squared_norm), r -> max(mean d - d, 0).

@@ -5,19 +5,19 @@
 namespace sf {
 namespace {
 
-constexpr int kMapsAPass = 4;
-// Runs are too short for the hardware to see where the next will be.
+constexpr int kMapsPerPass = 4;
+// Runs are too short for the hardware prefetcher.
 constexpr Index kMapsAhead = 2;
 
-// Sums are of each map less the first, so that equal maps have no variance at all.
-void spread(const MapRun& run, float* means, float* variances) {
+// Sums are of each map minus the first, so that equal maps have no variance at all.
+void mean_and_variance(const MapRun& run, float* means, float* variances) {
   alignas(64) float sums[kContrastRun], squares[kContrastRun];
   const float* first = run.values;
   const Index count = run.count, stride = run.map_stride;
   sweep(count,
         [&](Index i, auto) { store(sums + i, Floats(0.0f)), store(squares + i, Floats(0.0f)); });
-  for (Index map = 1; map < run.maps; map += kMapsAPass) {
-    with_constant<kMapsAPass>(run.maps - map, [&](auto maps) {
+  for (Index map = 1; map < run.maps; map += kMapsPerPass) {
+    with_constant<kMapsPerPass>(run.maps - map, [&](auto maps) {
       const float* values = first + map * stride;
       sweep(count, [&](Index i, auto lanes) {
         const Floats base = load(first + i, lanes);
@@ -25,7 +25,7 @@ void spread(const MapRun& run, float* means, float* variances) {
         SF_UNROLL
         for (int m = 0; m < maps; ++m) {
           const Floats step = load(values + m * stride + i, lanes) - base;
-          prefetch_ahead(values + m * stride + i, 1, kMapsAPass * stride * sizeof(float));
+          prefetch_ahead(values + m * stride + i, 1, kMapsPerPass * stride * sizeof(float));
           sum += step;
           square = simd::fma(step, step, square);
         }
@@ -69,9 +69,9 @@ float deviations(const float* rescaling, Index count, float* energies) {
 }
 
 void gains(float* deviations, Index count, float floor) {
-  const Floats numerator(floor > 0 ? 1.0f : 0.0f), least(floor > 0 ? floor : 1.0f);
+  const Floats numerator(floor > 0 ? 1.0f : 0.0f), min_divisor(floor > 0 ? floor : 1.0f);
   sweep(count, [&](Index i, auto lanes) {
-    store(deviations + i, numerator / simd::max(load(deviations + i, lanes), least), lanes);
+    store(deviations + i, numerator / simd::max(load(deviations + i, lanes), min_divisor), lanes);
   });
 }
 
@@ -89,6 +89,6 @@ void apply(const MapRun& run, const float* offsets, const float* gains, float* t
 
 }  // namespace
 
-SF_DEFINE_KERNELS(ContrastKernels, spread, shift, energies, deviations, gains, apply)
+SF_DEFINE_KERNELS(ContrastKernels, mean_and_variance, shift, energies, deviations, gains, apply)
 
 }  // namespace sf

@@ -5,7 +5,7 @@
 
 namespace sf {
 
-// The most pixels that `spread` takes at once.
+// The maximum number of pixels for `mean_and_variance`.
 constexpr Index kContrastRun = 2048;
 
 // The same run of pixels in each of several planes.
@@ -16,7 +16,7 @@ struct MapRun {
 
 struct ContrastKernels {
   // The mean and variance of each pixel over the maps.
-  void (*spread)(const MapRun& run, float* means, float* variances);
+  void (*mean_and_variance)(const MapRun& run, float* means, float* variances);
   // values -= shift
   void (*shift)(float* values, Index count, float shift);
   // local_means *= rescaling; variances += (means - local_means)²

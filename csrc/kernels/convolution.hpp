@@ -21,13 +21,13 @@ struct Positions {
 template <class T>
 struct Taps {
   const T* planes;
-  const Index* offsets;  // one a tap
+  const Index* offsets;  // one per tap
   const T* weights;      // [tap][kPassWidth]
   const int* slots;      // where each filter's response goes
   Index taps, filters;
 };
 
-// Responses go to one plane a slot, and are zero where the mask is.
+// Responses go to one plane per slot, and are zero where the mask is.
 struct MapOutput {
   float* planes;
   Index plane_stride;

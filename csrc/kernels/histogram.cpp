@@ -15,7 +15,7 @@ SF_INLINE Vector<To> load_as(const From* from) {
   return load(values);
 }
 
-// Calls `body(bin)` for each vector of a histogram, kRun of them to a turn of the loop.
+// Calls `body(bin)` for each vector of a histogram, unrolled kRun times.
 template <class T, int kRun, class Body>
 SF_INLINE void for_each_vector(Index bins, Body body) {
   Index first = 0;
@@ -73,7 +73,8 @@ struct RowWriter {
 
   SparseOutput output;
   Index bins;
-  // Most bins are empty, so it pays to squeeze out a column and its count as one number.
+  // Most bins are empty, so a column and its count are packed into one number and compressed
+  // together.
   bool packs;
   Index size = 0, segment = 0;
 };
@@ -223,7 +224,7 @@ Index count_distinct(const CountPlan& shared_plan, const std::uint8_t* codes, st
       set.write(cell(row, column));
     }
     if (rows.last_edge[block_row] != row + 1) continue;
-    // The block row's first row of cells takes in the others. No later block needs it.
+    // The other rows of cells are merged into the block row's first, which no later block needs.
     const Index first = rows.first_edge[block_row++];
     for (Index other = first + 1; other <= row; ++other) {
       for (Index at = 0; at < (columns.edge_count - 1) * 8; ++at)

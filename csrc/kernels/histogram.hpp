@@ -20,10 +20,10 @@ struct AxisView {
 struct CountPlan {
   AxisView rows, columns;
   Index pitch, bins;
-  Index counters;                   // a histogram's: the bins, padded to whole vectors
+  Index counters;                   // per histogram: the bins, padded to whole vectors
   Index ring;                       // rows of the integral histogram that are kept: a power of two
   const std::int32_t* column_base;  // for each pixel column, where its cell's counters start
-  const float* scales;              // one a block, or null for plain counts
+  const float* scales;              // one per block, or null for plain counts
   const std::int32_t* pools;        // [block][level]: the pyramid cells that a block is pooled into
   Index levels, pool_count;
 };

@@ -12,7 +12,8 @@ namespace sf {
 
 using Index = std::ptrdiff_t;
 
-// The last only adds an instruction for bytes, so only their kernels are compiled for it.
+// VNNI adds just one instruction, for products of bytes, so only the 8-bit kernels are compiled for
+// it.
 enum class Isa { baseline, avx2, avx512, avx512_vnni };
 
 // Floats in the widest vector of any instruction set. Drivers align and pad buffers to it.

@@ -65,7 +65,7 @@ SF_INLINE void for_each_group(Index samples, Body body) {
 template <Index kWidth, class Code, class Held, class Table, class Visit>
 SF_INLINE void for_each_lookup(Lookups lookups, Held* panels, Table* tables, Visit visit) {
   using P = Panel<kWidth, std::conditional_t<sizeof(Table) == 1, std::int32_t, float>>;
-  // Tables in main memory are fetched in order, a share with each sample.
+  // Tables in main memory are prefetched in order, a part with each sample.
   const Index share = lesser(lookups.table_bytes / lookups.samples + 1, 16 * lookups.pixel_count);
   for_each_group<kWidth>(lookups.samples, [&](Index first, auto group) {
     constexpr int kGroup = group();
@@ -80,7 +80,7 @@ SF_INLINE void for_each_lookup(Lookups lookups, Held* panels, Table* tables, Vis
     }
     // Samples lie far apart, so the hardware cannot guess which codes come next.
     const void* const* next = lookups.maps + lesser(first + kGroup, lookups.samples - kGroup);
-    // A lone sample finds no table in the cache, so it asks for its rows well ahead.
+    // With a single sample no table is in the cache, so its rows are prefetched well ahead.
     const auto fetch_row = [&](Index p) {
       const LookupPixel pixel = lookups.pixels[p];
       prefetch<2>(tables +

@@ -15,7 +15,7 @@ struct LookupPixel {
 };
 
 struct Lookups {
-  const void* const* maps;  // one a sample
+  const void* const* maps;  // one per sample
   Index samples;
   const LookupPixel* pixels;
   Index pixel_count;

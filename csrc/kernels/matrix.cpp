@@ -59,7 +59,8 @@ SF_INLINE void multiply_tile(const Product& p, Index row, Index column, const fl
 template <bool kScattered, int kVectors>
 void multiply_panel(const Product& p, Index column, const float* right) {
   Index row = 0;
-  // A last tile of one or two rows could not hide the latency, so it shares with the one before.
+  // A last tile of one or two rows could not hide the latency, so it takes some rows from the tile
+  // before.
   const Index spare = p.rows % kTileRows, shared = spare == 1 || spare == 2 ? kTileRows : 0;
   for (; row + kTileRows + shared <= p.rows; row += kTileRows) {
     multiply_tile<kScattered, kTileRows, kVectors>(p, row, column, right);

@@ -28,17 +28,17 @@ PairProducts products(const float* a, const float* b, Index count) {
 
 double chi_square(const float* a, const float* b, Index count) {
   double total = 0;
-  Floats least(0.0f);
+  Floats minimum(0.0f);
   for (Index at = 0; at < count; at += kRun) {
     Floats sum(0.0f);
     sweep(lesser(kRun, count - at), [&](Index i, auto lanes) {
       const Floats x = load(a + at + i, lanes), y = load(b + at + i, lanes), step = x - y;
-      least = simd::min(least, simd::min(x, y));
+      minimum = simd::min(minimum, simd::min(x, y));
       sum = simd::fma(step, step / simd::max(x + y, Floats(FLT_MIN)), sum);
     });
     total += simd::reduce_add(sum);
   }
-  return simd::any(least < Floats(0.0f)) ? NAN : total;
+  return simd::any(minimum < Floats(0.0f)) ? NAN : total;
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// A loop of nothing but multiply-adds: the yardstick that benchmarks hold the kernels against.
+// A loop of nothing but multiply-adds: the peak that benchmarks compare the kernels with.
 #pragma once
 
 #include "kernels/isa.hpp"

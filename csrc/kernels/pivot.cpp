@@ -69,8 +69,8 @@ void dots(const double* rows, Index stride, Index count, Index width, const doub
   }
 }
 
-// The greatest value that each lane has seen, and where it first was.
-struct Leaders {
+// The maximum that each lane has seen, and the index at which it first occurred.
+struct LaneMaxima {
   Doubles values, places;
 
   SF_INLINE void offer(Doubles candidates, Index at) {
@@ -88,36 +88,36 @@ struct Leaders {
 void price(const double* descent, const double* limits, const double* norms, double noise,
            Index count, Index buckets, double* excess, int* atoms) {
   for (Index bucket = 0; bucket < buckets; bucket += kStep) {
-    Leaders leaders{Doubles(-HUGE_VAL), Doubles(-1.0)};
+    LaneMaxima maxima{Doubles(-HUGE_VAL), Doubles(-1.0)};
     for (Index at = bucket; at < count; at += buckets) {
       const Doubles limit = simd::fma(load(norms + at), Doubles(noise), load(limits + at));
-      leaders.offer(simd::abs(load(descent + at)) - limit, at);
+      maxima.offer(simd::abs(load(descent + at)) - limit, at);
     }
     double places[kStep];
-    store(places, leaders.places);
-    store(excess + bucket, leaders.values);
+    store(places, maxima.places);
+    store(excess + bucket, maxima.values);
     for (Index lane = 0; lane < kStep; ++lane) atoms[bucket + lane] = int(places[lane]);
   }
 }
 
 Index most_violated(const double* values, const double* limits, Index count) {
-  Leaders leaders{Doubles(0.0), Doubles(-1.0)};
+  LaneMaxima maxima{Doubles(0.0), Doubles(-1.0)};
   for (Index at = 0; at < count; at += kStep) {
-    leaders.offer(simd::abs(load(values + at)) - load(limits + at), at);
+    maxima.offer(simd::abs(load(values + at)) - load(limits + at), at);
   }
-  return leaders.winner();
+  return maxima.winner();
 }
 
 Index first_zero(const double* codes, const double* signs, const double* direction, Index count,
                  double* step) {
-  Leaders leaders{Doubles(-*step), Doubles(-1.0)};
+  LaneMaxima maxima{Doubles(-*step), Doubles(-1.0)};
   for (Index at = 0; at < count; at += kStep) {
     const Doubles rate = load(direction + at);
     const auto shrinks = rate * load(signs + at) < Doubles(0.0);
-    leaders.offer(simd::select(shrinks, load(codes + at) / rate, Doubles(-HUGE_VAL)), at);
+    maxima.offer(simd::select(shrinks, load(codes + at) / rate, Doubles(-HUGE_VAL)), at);
   }
-  *step = greater(-simd::reduce_max(leaders.values), 0.0);
-  return leaders.winner();
+  *step = greater(-simd::reduce_max(maxima.values), 0.0);
+  return maxima.winner();
 }
 
 }  // namespace

@@ -22,15 +22,15 @@ struct PivotKernels {
   void (*dots)(const double* rows, Index stride, Index count, Index width, const double* x,
                double* out);
 
-  // Deals atoms into a padded number of buckets by index, and finds in each the atom with the
-  // greatest |descent| - limit - noise * norm. `count` is a multiple of `buckets`.
+  // Assigns atom i to bucket i % buckets, for a padded number of buckets, and finds in each the
+  // atom with the greatest |descent| - limit - noise * norm. `count` is a multiple of `buckets`.
   void (*price)(const double* descent, const double* limits, const double* norms, double noise,
                 Index count, Index buckets, double* excess, int* atoms);
 
   // The index of the greatest |values| - limits, for a padded count; -1 if none is positive.
   Index (*most_violated)(const double* values, const double* limits, Index count);
 
-  // The least step at which codes + step * direction changes a sign, for a padded count. It is
+  // The smallest step at which codes + step * direction changes a sign, for a padded count. It is
   // left in `step` if it is less than that, and its index is returned; otherwise -1.
   Index (*first_zero)(const double* codes, const double* signs, const double* direction,
                       Index count, double* step);

@@ -16,7 +16,7 @@ SF_INLINE void convert_row(const From* from, To* to, Index count) {
 }
 
 template <class From, class To>
-void copy_window(Window<const From> from, To* to, Index pitch, Index ahead) {
+void copy_window(PlaneView<const From> from, To* to, Index pitch, Index ahead) {
   for (Index y = 0; y < from.height; ++y) {
     if (ahead) prefetch_ahead(to + y * pitch, from.width * sizeof(To), ahead);
     convert_row(from.data + y * from.pitch, to + y * pitch, from.width);
@@ -124,7 +124,7 @@ void transpose_runs(Runs<T> runs, float* planes, Index pitch, Index plane_stride
 // others.
 template <class T>
 bool load_across(const PixelView& view, float* planes, Index pitch, Index plane_stride) {
-  constexpr Index kSize = sizeof(T), kFewest = 4;
+  constexpr Index kSize = sizeof(T), kMinValues = 4;
   const Index step = view.column_stride / kSize, channels = view.channels;
   const bool is_packed = channels == 1 || view.channel_stride == kSize;
   const auto load_each = [&](Index count, Index stride, Index to_stride, Index length, Index own) {
@@ -135,10 +135,10 @@ bool load_across(const PixelView& view, float* planes, Index pitch, Index plane_
     }
     return true;
   };
-  if (view.height >= kFewest && is_packed && view.row_stride == channels * kSize) {
+  if (view.height >= kMinValues && is_packed && view.row_stride == channels * kSize) {
     return load_each(1, 0, 0, view.height * channels, channels);
   }
-  if (view.height >= kFewest && view.row_stride == kSize) {
+  if (view.height >= kMinValues && view.row_stride == kSize) {
     return load_each(channels, view.channel_stride, plane_stride, view.height, 1);
   }
   return is_packed && channels > kLanes / 2 && kLanes > 4 &&
@@ -177,7 +177,7 @@ bool load_typed(const PixelView& view, float* planes, Index pitch, Index plane_s
         for (Index x = 0; x < width; ++x) to[x] = float(row[channel + x * given_step]);
       }
       if constexpr (std::is_floating_point_v<T>) {
-        // Floats are read at their source, which spares waiting for the stores.
+        // Floats are checked at their source, which avoids waiting for the stores.
         const bool as_given = std::is_same_v<T, float> && step == 1;
         excess = with_excess(
             excess, as_given ? reinterpret_cast<const float*>(lowest + channel) : to, width);

@@ -20,7 +20,7 @@ struct PixelView {
 
 // A rectangle of values in scratch memory.
 template <class T>
-struct Window {
+struct PlaneView {
   T* data;
   Index height, width, pitch;
 };
@@ -33,13 +33,14 @@ struct PatchRow {
 };
 
 struct PixelKernels {
-  // Writes one plane a channel. Returns false if a pixel is NaN or beyond kMaxPixel.
+  // Writes one plane per channel. Returns false if a pixel is NaN or beyond kMaxPixel.
   bool (*load_planes)(const PixelView& view, float* planes, Index pitch, Index plane_stride);
   // Each also fetches the memory `ahead` bytes further on, where its next call will write.
-  void (*copy_floats)(Window<const float> from, float* to, Index pitch, Index ahead);
-  void (*copy_doubles)(Window<const float> from, double* to, Index pitch, Index ahead);
-  void (*copy_bytes)(Window<const std::uint32_t> from, std::uint8_t* to, Index pitch, Index ahead);
-  void (*copy_shorts)(Window<const std::uint32_t> from, std::uint16_t* to, Index pitch,
+  void (*copy_floats)(PlaneView<const float> from, float* to, Index pitch, Index ahead);
+  void (*copy_doubles)(PlaneView<const float> from, double* to, Index pitch, Index ahead);
+  void (*copy_bytes)(PlaneView<const std::uint32_t> from, std::uint8_t* to, Index pitch,
+                     Index ahead);
+  void (*copy_shorts)(PlaneView<const std::uint32_t> from, std::uint16_t* to, Index pitch,
                       Index ahead);
   void (*gather_patches)(PatchRow row, float* patches);
 };

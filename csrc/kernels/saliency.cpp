@@ -7,7 +7,7 @@
 namespace sf {
 namespace {
 
-constexpr float kLargestSum = 0x1p31f;
+constexpr float kMaxSum = 0x1p31f;
 
 // Stops the compiler from working out every tap's address ahead, and running out of registers.
 SF_INLINE const float* opaque(const float* pointer) {
@@ -69,15 +69,15 @@ void step_diagonal(const RowStep step, Index first, Index end, Index patch, Inde
 }
 
 void step_down(const RowStep& step) {
-  // So many rows stay in the first cache while every diagonal reads them.
+  // This many rows stay in the L1 cache while every diagonal reads them.
   const Index vectors = step.width / kLanes;
   const Index band =
       greater<Index>(6000 / (step.channels * (vectors + kPatchSide) * kLanes) / 8 * 8, 8);
   for (Index row = 0; row < step.rows; row += band) {
-    for (Index diagonal = 1 - kPatchesAbreast; diagonal < vectors; ++diagonal) {
+    for (Index diagonal = 1 - kPatchesPerGroup; diagonal < vectors; ++diagonal) {
       const Index patch = greater<Index>(-diagonal, 0), vector = patch + diagonal;
-      with_constant<kPatchesAbreast>(
-          lesser(kPatchesAbreast - patch, vectors - vector), [&](auto length) {
+      with_constant<kPatchesPerGroup>(
+          lesser(kPatchesPerGroup - patch, vectors - vector), [&](auto length) {
             step_diagonal<length()>(step, row, lesser(row + band, step.rows), patch, vector);
           });
     }
@@ -108,13 +108,14 @@ SF_INLINE Index count_within(const float* values, Index count, float bound) {
 float sum_nearest(const Distances& distances, Index k, float* bound, float* kept) {
   float high = *bound * 1.3f, low = 0;
   Index count = keep_within(distances, high, kept), below = 0;
-  for (float growth = 2; count < k && high < kLargestSum; growth *= growth) {
+  for (float growth = 2; count < k && high < kMaxSum; growth *= growth) {
     low = high, below = count;
-    high = lesser(high * growth + 1, kLargestSum);
+    high = lesser(high * growth + 1, kMaxSum);
     count = keep_within(distances, high, kept);
   }
 
-  // Narrows the bounds until exactly k are within, or those in doubt are as good as equal.
+  // Narrows the bounds until exactly k distances are within them, or the undecided ones are nearly
+  // equal.
   Index within = count;
   for (int round = 0; within > k && high - low > 1e-6f * high; ++round) {
     // Narrowing would never arrive at zero, which flat regions give.
@@ -127,7 +128,7 @@ float sum_nearest(const Distances& distances, Index k, float* bound, float* kept
     high = enough ? middle : high, within = enough ? found : within;
     low = enough ? low : middle, below = enough ? below : found;
   }
-  // Ties are counted apart, as taking thousands of them off a sum again would round badly.
+  // Ties are counted separately: subtracting thousands of them from a sum would round badly.
   const Floats summed(within > k ? low : high);
   Floats total(0.0f);
   Index taken = 0;

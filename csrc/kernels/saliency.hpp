@@ -10,9 +10,9 @@ namespace sf {
 
 constexpr Index kPatchSide = 7;
 // Patches that lie side by side go down the image together.
-constexpr Index kPatchesAbreast = 4;
+constexpr Index kPatchesPerGroup = 4;
 
-// The other patches' columns are dealt out over a row's V vectors: lane l of vector v has column
+// The other patches' columns are interleaved over a row's V vectors: lane l of vector v has column
 // l V + v. With kPatchSide - 1 more such vectors, the next column is always one aligned load away.
 struct RowStep {
   const float* own;     // the left end of the first patch's new row, in plain padded planes

@@ -36,7 +36,7 @@ using Vector = simd::batch<T>;
 using Floats = Vector<float>;
 using Doubles = Vector<double>;
 using Ints = Vector<std::int32_t>;
-using Words = Vector<std::uint32_t>;
+using UInts = Vector<std::uint32_t>;
 
 constexpr Index kLanes = Floats::size;
 constexpr int kRegisters = XSIMD_WITH_AVX512F || XSIMD_WITH_NEON64 ? 32 : 16;
@@ -61,12 +61,12 @@ SF_INLINE Vector<T> in_register(Vector<T> values) {
 }
 
 template <class T>
-SF_INLINE Words set_where_positive(Words bits, Words bit, Vector<T> values) {
+SF_INLINE UInts set_where_positive(UInts bits, UInts bit, Vector<T> values) {
   const auto positive = values > Vector<T>(0);
 #if XSIMD_WITH_AVX512F
   return _mm512_mask_or_epi32(bits, positive.data, bits, bit);
 #else
-  return bits | (Words(simd::batch_bool_cast<std::uint32_t>(positive).data) & bit);
+  return bits | (UInts(simd::batch_bool_cast<std::uint32_t>(positive).data) & bit);
 #endif
 }
 
@@ -195,7 +195,7 @@ SF_INLINE void cover(Index count, Whole whole, Single single) {
 }
 
 #if XSIMD_WITH_AVX2 && !XSIMD_WITH_AVX512F
-// For each set of lanes, their numbers in order, one a byte.
+// For each set of lanes, their numbers in order, one per byte.
 struct LaneLists {
   constexpr LaneLists() : of() {
     for (int set = 0; set < 256; ++set) {

@@ -1,4 +1,4 @@
-// The positive activations of one hidden unit, against rows of a dense matrix, one a sample.
+// The positive activations of one hidden unit, against rows of a dense matrix, one per sample.
 #pragma once
 
 #include "kernels/isa.hpp"

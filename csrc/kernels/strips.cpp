@@ -48,21 +48,21 @@ void transform(const float* plane, Index pitch, Index strips, Index width, float
 const std::uint32_t* mask_flat(const float* planes, const PixelPair* steps, Index count,
                                Positions positions, const std::uint32_t* inside,
                                std::uint32_t* scratch) {
-  const auto stays_flat = [&](Words flat, Index at, PixelPair step) {
+  const auto stays_flat = [&](UInts flat, Index at, PixelPair step) {
     const auto equal = load(planes + at + step.from) == load(planes + at + step.to);
-    return simd::select(simd::batch_bool_cast<std::uint32_t>(equal), flat, Words(0));
+    return simd::select(simd::batch_bool_cast<std::uint32_t>(equal), flat, UInts(0));
   };
-  // In most places the middle step settles it.
+  // In most places the middle step alone shows that the patch is not flat.
   const PixelPair middle = steps[count / 2];
-  Words anywhere(0);
+  UInts anywhere(0);
   for (Index i = 0; i < positions.count; ++i) {
     anywhere |= stays_flat(load(inside + positions.starts[i]), positions.starts[i], middle);
   }
-  if (simd::all(anywhere == Words(0))) return inside;
+  if (simd::all(anywhere == UInts(0))) return inside;
   for (Index i = 0; i < positions.count; ++i) {
     const Index at = positions.starts[i];
-    Words flat = stays_flat(load(inside + at), at, middle);
-    for (Index k = 0; k < count && simd::any(flat != Words(0));) {
+    UInts flat = stays_flat(load(inside + at), at, middle);
+    for (Index k = 0; k < count && simd::any(flat != UInts(0));) {
       for (const Index end = lesser(k + 6, count); k < end; ++k)
         flat = stays_flat(flat, at, steps[k]);
     }
@@ -90,10 +90,10 @@ void run_strip_tiles(const StripPass strips, const Taps<float> pass, Index first
     }
     for (Index v = 0; v < lesser<Index>(kVectors, end - first); ++v) {
       const Index at = strips.destinations[first + v];
-      Words masks[kStripRows], bits[kStripRows];
+      UInts masks[kStripRows], bits[kStripRows];
       SF_UNROLL
       for (int i = 0; i < kStripRows; ++i)
-        masks[i] = load(strips.mask + at + i * strips.pitch), bits[i] = Words(0);
+        masks[i] = load(strips.mask + at + i * strips.pitch), bits[i] = UInts(0);
       SF_UNROLL_BY(2)
       for (int f = 0; f < kFilters; ++f) {
         for_each_row<kStripRows>(
@@ -101,7 +101,7 @@ void run_strip_tiles(const StripPass strips, const Taps<float> pass, Index first
             [&](int i, Floats row) SF_INLINE_LAMBDA {
               if constexpr (kBits) {
                 bits[i] =
-                    set_where_positive(bits[i], Words(1u << (output.top_bit - pass.slots[f])), row);
+                    set_where_positive(bits[i], UInts(1u << (output.top_bit - pass.slots[f])), row);
               } else {
                 store(output.planes + pass.slots[f] * output.plane_stride + at + i * strips.pitch,
                       row & simd::bitwise_cast<float>(masks[i]));
@@ -112,7 +112,7 @@ void run_strip_tiles(const StripPass strips, const Taps<float> pass, Index first
         SF_UNROLL
         for (int i = 0; i < kStripRows; ++i) {
           std::uint32_t* codes = output.codes + at + i * strips.pitch;
-          store(codes, (bits[i] & masks[i]) | (output.overwrite ? Words(0) : load(codes)));
+          store(codes, (bits[i] & masks[i]) | (output.overwrite ? UInts(0) : load(codes)));
         }
       }
     }

@@ -77,10 +77,10 @@ SF_INLINE void cut_into_tiles(Taps<T> pass, Index positions, Output output, Run 
 template <int kFilters, int kVectors, class T, class Output>
 void run_tap_tiles(Taps<T> pass, Positions positions, Output output) {
   constexpr bool kBits = std::is_same_v<Output, BitOutput>;
-  std::conditional_t<kBits, Words, float*> targets[kFilters];
+  std::conditional_t<kBits, UInts, float*> targets[kFilters];
   for (int f = 0; f < kFilters; ++f) {
     if constexpr (kBits) {
-      targets[f] = Words(1u << (output.top_bit - pass.slots[f]));
+      targets[f] = UInts(1u << (output.top_bit - pass.slots[f]));
     } else {
       targets[f] = output.planes + pass.slots[f] * output.plane_stride;
     }
@@ -90,7 +90,7 @@ void run_tap_tiles(Taps<T> pass, Positions positions, Output output) {
     run_tile<kFilters, kVectors>(pass, starts, [&](int v, const Vector<T>* sums) SF_INLINE_LAMBDA {
       const Index at = starts[v];
       if constexpr (kBits) {
-        Words bits = output.overwrite ? Words(0) : load(output.codes + at);
+        UInts bits = output.overwrite ? UInts(0) : load(output.codes + at);
         SF_UNROLL
         for (int f = 0; f < kFilters; ++f) bits = set_where_positive(bits, targets[f], sums[f]);
         store(output.codes + at, bits);

@@ -31,9 +31,9 @@ void pack(const std::int32_t* levels, Index offset, Index stride, Positions posi
     const auto level = [&](int k) {
       return simd::bitwise_cast<std::uint32_t>(load(levels + (at + offset + k * stride)));
     };
-    const Words middle = level(1) + (level(2) << 8) + (level(3) << 16);
-    const Words steps = (middle + (level(4) << 24)) - (level(0) + (middle << 8));
-    store(words + at, simd::bitwise_cast<std::int32_t>(steps + Words(0x80808080u)));
+    const UInts middle = level(1) + (level(2) << 8) + (level(3) << 16);
+    const UInts steps = (middle + (level(4) << 24)) - (level(0) + (middle << 8));
+    store(words + at, simd::bitwise_cast<std::int32_t>(steps + UInts(0x80808080u)));
   }
 }
 

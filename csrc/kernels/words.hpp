@@ -1,5 +1,5 @@
 // Correlation in 8-bit integers. A word holds four neighbouring steps between pixels, each plus
-// 128, and meets a word of four weights in one instruction.
+// 128, and one instruction multiplies it by a word of four weights.
 #pragma once
 
 #include "kernels/convolution.hpp"
@@ -7,7 +7,7 @@
 namespace sf {
 
 // Two products of larger weights could overflow the 16 bits in which older CPUs add them.
-constexpr int kLargestByteWeight = 64;
+constexpr int kMaxByteWeight = 64;
 
 struct WordKernels {
   // The largest step to the right or down. The count is rounded up to whole vectors.

@@ -18,19 +18,19 @@ Canvas make_canvas(const Network& network, const std::vector<Rect>& regions) {
   const Rect &whole = regions.front(), &tile = regions.back();
   Canvas canvas;
   canvas.lanes = kernels<ConvolutionKernels>().lanes;
-  Index gap = 0, margin = 0, overhang = 0, least_pitch = 0;
+  Index gap = 0, margin = 0, overhang = 0, min_pitch = 0;
   for (std::size_t s = 0; s < network.size(); ++s) {
     gap = std::max(gap, network[s].width / 2);
     margin = std::max(margin, network[s].height / 2);
     // Strips and words reach past the rows that their filters do.
     if (network[s].method != Stage::kTaps) overhang = kPoints;
     if (network[s].method == Stage::kStrips) {
-      least_pitch =
-          std::max(least_pitch, regions[s + 1].x + round_up(regions[s + 1].width, canvas.lanes));
+      min_pitch =
+          std::max(min_pitch, regions[s + 1].x + round_up(regions[s + 1].width, canvas.lanes));
     }
   }
   const Index pitch = canvas.pitch =
-      std::max(choose_pitch(whole.width, gap, canvas.lanes), least_pitch);
+      std::max(choose_pitch(whole.width, gap, canvas.lanes), min_pitch);
   canvas.origin = round_up(margin * pitch + gap + tile.x, kMaxLanes) - tile.x;
   // Vectors read past a plane's end. An odd number of cache lines spreads planes over cache sets.
   const Index size = canvas.at(whole.height + margin + overhang + 1, 2 * gap + 2 * kMaxLanes);
@@ -57,10 +57,10 @@ Index map_count(const Network& network, std::size_t depth) {
   return count;
 }
 
-double cycles_a_pixel(const Network& network) {
+double cycles_per_pixel(const Network& network) {
   double cycles = 0.5;
   for (std::size_t s = 0; s < network.size(); ++s) {
-    cycles += map_count(network, s) * (network[s].multiply_adds_a_pixel() / 28 + 0.5);
+    cycles += map_count(network, s) * (network[s].multiply_adds_per_pixel() / 28 + 0.5);
   }
   return cycles;
 }

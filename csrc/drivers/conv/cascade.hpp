@@ -14,18 +14,18 @@ using Network = std::vector<Stage>;
 // The number of maps that the first `depth` stages make of an image.
 Index map_count(const Network& network, std::size_t depth);
 // Roughly what one pixel costs on its way through the network.
-double cycles_a_pixel(const Network& network);
+double cycles_per_pixel(const Network& network);
 
 class Cascade {
  public:
-  using MapSink = std::function<void(Index map, Window<const float> responses)>;
-  using CodeSink = std::function<void(Index map, Window<const std::uint32_t> codes)>;
+  using MapSink = std::function<void(Index map, PlaneView<const float> responses)>;
+  using CodeSink = std::function<void(Index map, PlaneView<const std::uint32_t> codes)>;
 
   Cascade(const Network& network, const ImageBatch& images);
 
   // With no stages, the one map is the image, its channels `plane_stride()` apart.
   void maps(Index image, Rect tile, const MapSink& sink);
-  // One code a pixel for each map that enters the last stage.
+  // One code per pixel for each map that enters the last stage.
   void codes(Index image, Rect tile, const CodeSink& sink);
 
   Index plane_stride() const { return canvas_->plane_stride; }
@@ -40,7 +40,7 @@ class Cascade {
   void plan(const std::vector<Rect>& regions);
   void run_stage(std::size_t depth, Index map, const float* input);
   template <class T>
-  Window<const T> tile_of(const T* plane) const {
+  PlaneView<const T> tile_of(const T* plane) const {
     const Rect& tile = regions_.back();
     return {plane + canvas_->at(tile.y, tile.x), tile.height, tile.width, canvas_->pitch};
   }

@@ -3,17 +3,17 @@
 namespace sf {
 namespace {
 
-// Small images are handed out several at a time, so that threads seldom meet at the counter.
-constexpr double kCyclesATask = 1e5;
-constexpr Index kSmallestTile = 1024;
+// Small images are handed out several at a time, so that threads seldom contend for the next task.
+constexpr double kCyclesPerTask = 1e5;
+constexpr Index kMinTileArea = 1024;
 
-// Calls `visit(cascade, image, tile)` for every tile. Tap by tap, a pixel's result does not depend
-// on its tile, so tiles then shrink until each thread has several.
+// Calls `visit(cascade, image, tile)` for every tile. With the direct method a pixel's result does
+// not depend on its tile, so tiles can then shrink until each thread has several.
 template <class Visit>
 void for_each_tile(const Team& team, const Network& network, const ImageBatch& images,
                    Visit visit) {
   const double pixels = double(images.count) * images.height() * images.width();
-  const double cycles = pixels * cycles_a_pixel(network);
+  const double cycles = pixels * cycles_per_pixel(network);
   const int threads = team.threads_for(cycles);
   const bool shrinks = threads > 1 && std::ranges::all_of(network, [](const Stage& stage) {
                          return stage.method == Stage::kTaps;
@@ -21,25 +21,26 @@ void for_each_tile(const Team& team, const Network& network, const ImageBatch& i
   const double share = shrinks ? pixels / (4 * threads) : Tiling::kArea;
   const double fitting = 3.0 * Tiling::kArea / std::max<Index>(images.channels(), 3);
   const Tiling tiles(images.height(), images.width(),
-                     Index(std::max<double>(std::min(share, fitting), kSmallestTile)));
+                     Index(std::max<double>(std::min(share, fitting), kMinTileArea)));
   const Index items = images.count * tiles.count();
-  const Index items_a_task = Index(kCyclesATask * items / std::max(cycles, 1.0)) + 1;
+  const Index items_per_task = Index(kCyclesPerTask * items / std::max(cycles, 1.0)) + 1;
   // Planning a tile's shape costs about as much as a short filter, so a thread keeps to one tile
   // for a run of images.
-  const Index run = 16;
-  team.run(divide_up(items, items_a_task), cycles, [&] {
+  constexpr Index kImagesPerRun = 16;
+  team.run(divide_up(items, items_per_task), cycles, [&] {
     return [&, cascade = Cascade(network, images)](Index task) mutable {
-      const Index end = std::min(items, (task + 1) * items_a_task);
-      for (Index item = task * items_a_task; item < end; ++item) {
-        const Index first = item / (run * tiles.count()) * run, rest = item - first * tiles.count();
-        const Index length = std::min(run, images.count - first);
-        visit(cascade, first + rest % length, tiles.edges_first(rest / length));
+      const Index end = std::min(items, (task + 1) * items_per_task);
+      for (Index item = task * items_per_task; item < end; ++item) {
+        const Index first_image = item / (kImagesPerRun * tiles.count()) * kImagesPerRun;
+        const Index run_length = std::min(kImagesPerRun, images.count - first_image);
+        const Index in_run = item - first_image * tiles.count();
+        visit(cascade, first_image + in_run % run_length, tiles.edges_first(in_run / run_length));
       }
     };
   });
 }
 
-// Each code takes in its neighbours to the right and below. `wide` ends in a row of zeros.
+// ORs each code with its neighbours to the right and below. `wide` ends in a row of zeros.
 void widen_by_one(unsigned char* __restrict map, Index bytes, Index item, Index row,
                   const unsigned char* __restrict inside, unsigned char* __restrict wide) {
   for (Index i = 0; i < bytes - item; ++i) wide[i] = map[i] | (map[i + item] & inside[i]);
@@ -55,7 +56,7 @@ void correlate(const Team& team, const Network& network, const ImageBatch& image
   const Index area = images.height() * width;
   for_each_tile(team, network, images, [&](Cascade& cascade, Index image, Rect tile) {
     float* corner = maps + image * count * area + tile.y * width + tile.x;
-    const auto sink = [&](Index map, Window<const float> responses) {
+    const auto sink = [&](Index map, PlaneView<const float> responses) {
       copy(responses, corner + map * area, width, area * sizeof(float));
     };
     cascade.maps(image, tile, std::cref(sink));
@@ -67,7 +68,7 @@ void encode(const Team& team, const Network& network, const ImageBatch& images,
   const PixelKernels& pixels = kernels<PixelKernels>();
   const Index map_bytes = codes.height * codes.width * codes.item_size();
   for_each_tile(team, network, images, [&](Cascade& cascade, Index image, Rect tile) {
-    const auto sink = [&](Index map, Window<const std::uint32_t> bits) {
+    const auto sink = [&](Index map, PlaneView<const std::uint32_t> bits) {
       char* corner = codes.map(image, map) + (tile.y * codes.width + tile.x) * codes.item_size();
       codes.wide ? pixels.copy_shorts(bits, reinterpret_cast<std::uint16_t*>(corner), codes.width,
                                       map_bytes)
@@ -83,10 +84,10 @@ void pool_codes(const Team& team, const CodeArray& codes, Index size) {
   // A map is shifted as a whole, and this mask keeps a row's start out of the row before.
   std::vector<unsigned char> inside(bytes, 0xff);
   for (Index end = row; end <= bytes; end += row) std::fill_n(&inside[end - item], item, 0);
-  const Index maps = codes.count * codes.maps, maps_a_task = divide_up(1 << 16, bytes);
-  team.run(divide_up(maps, maps_a_task), 0.2 * maps * bytes * (size - 1), [&] {
+  const Index maps = codes.count * codes.maps, maps_per_task = divide_up(1 << 16, bytes);
+  team.run(divide_up(maps, maps_per_task), 0.2 * maps * bytes * (size - 1), [&] {
     return [&, wide = std::vector<unsigned char>(bytes + row)](Index task) mutable {
-      for (Index i = task * maps_a_task; i < std::min(maps, (task + 1) * maps_a_task); ++i) {
+      for (Index i = task * maps_per_task; i < std::min(maps, (task + 1) * maps_per_task); ++i) {
         auto* map = reinterpret_cast<unsigned char*>(codes.map(i / codes.maps, i % codes.maps));
         for (Index step = 1; step < size; ++step) {
           widen_by_one(map, bytes, item, row, inside.data(), wide.data());

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "drivers/conv/cascade.hpp"
-#include "drivers/histogram/codes.hpp"
+#include "drivers/histogram/code_array.hpp"
 #include "drivers/runtime/team.hpp"
 
 namespace sf {

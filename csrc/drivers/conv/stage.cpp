@@ -142,7 +142,8 @@ Pass make_pass(const FilterBanks& shape, const float* filters, Index count, bool
   for (Index r = 0; r < Index(factors.rows.size()); ++r) {
     const float* row = factors.rows[r].data();
     sum_by_parts(row, channels, 1, width, add_filter(pass.first, r, channels * width));
-    // Steps are needed only where it falls to a column to cancel a flat patch.
+    // A column is summed by parts only if it sums to zero and its row does not: then it alone makes
+    // the response to a flat patch zero.
     bool passes_flat = false, column_cancels = false;
     for (Index c = 0; c < channels; ++c) passes_flat |= snapped_sum(row + c * width, width) != 0;
     for (Index f = 0; f < count; ++f) {
@@ -168,7 +169,7 @@ Stage::Stage(const FilterBanks& source, bool separable)
       channels(source.channels),
       height(source.height),
       width(source.width),
-      passes_a_bank(divide_up(filters, kPassWidth)),
+      passes_per_bank(divide_up(filters, kPassWidth)),
       separable(separable) {
   for (Index bank = 0; bank < banks; ++bank) {
     for (Index first = 0; first < filters; first += kPassWidth) {
@@ -195,7 +196,7 @@ Stage::Stage(const FilterBanks& source, bool separable)
   }
 }
 
-double Stage::multiply_adds_a_pixel() const {
+double Stage::multiply_adds_per_pixel() const {
   if (method != kTaps)
     return filters * (method == kStrips ? 2.0 * groups.size() + 7 : groups.size());
   return double(filters) * (taps.size() + (separable ? height : 0));

@@ -23,9 +23,9 @@ struct FilterBanks {
 struct Tap {
   enum Source {
     kPixel,        // the first channel itself
-    kChannelStep,  // this channel less the first
-    kStepRight,    // the pixel to the right less this one
-    kStepDown,     // the pixel below less this one
+    kChannelStep,  // this channel minus the first
+    kStepRight,    // the pixel to the right minus this one
+    kStepDown,     // the pixel below minus this one
   };
   Source source;
   Index channel, row, column;
@@ -54,23 +54,26 @@ struct Pass {
 };
 
 struct Stage {
-  // Each has a runner. The last two take several taps as one, and have their own weights.
+  // The direct method, Winograd's and 8-bit integers. Each has a runner. The last two treat a group
+  // of taps as one, and have their own weights.
   enum Method { kTaps, kStrips, kWords };
 
-  // Throws if `separable` and a filter is not a column times one row a channel.
+  // Throws if `separable` and a filter is not a column times one row per channel.
   Stage(const FilterBanks& source, bool separable);
 
   // Zero padding keeps the size. An even filter reaches further down and right.
   Index above() const { return (height - 1) / 2; }
   Index left() const { return (width - 1) / 2; }
-  const Pass* passes_for(Index map) const { return &passes[banks == 1 ? 0 : map * passes_a_bank]; }
-  double multiply_adds_a_pixel() const;
+  const Pass* passes_for(Index map) const {
+    return &passes[banks == 1 ? 0 : map * passes_per_bank];
+  }
+  double multiply_adds_per_pixel() const;
   // Whether the filters are dense, and sum to zero in each channel.
   bool weighs_only_steps() const;
   // Fills `groups` with the distinct results of `group_of`, and returns each tap's place there.
   std::vector<Index> group_taps(const std::function<Tap(const Tap&)>& group_of);
 
-  Index banks, filters, channels, height, width, passes_a_bank;
+  Index banks, filters, channels, height, width, passes_per_bank;
   bool separable, steps_between_channels = false;
   std::vector<Tap> taps;  // a kPixel tap, if any, is the first
   std::vector<Pass> passes;

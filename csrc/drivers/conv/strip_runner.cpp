@@ -31,7 +31,7 @@ bool has_round_weights(const Stage& stage) {
 void use_strips_if_faster(Stage& stage, Index height, Index width) {
   if (!stage.weighs_only_steps() || stage.height < 2) return;
   const Index lanes = kernels<ConvolutionKernels>().lanes;
-  // In multiply-adds a response: the products, combining them, and transforming the input.
+  // In multiply-adds per response: the products, combining them, and transforming the input.
   const double cost =
       2.0 * stage.channels * stage.width * bands(stage) + 9 + 24.0 * stage.channels / stage.filters;
   const double padded = double(round_up(height, kStripRows)) * round_up(width, lanes);

@@ -21,7 +21,8 @@ TapRunner::TapRunner(const StagePlace& place)
   }
 }
 
-// The first channel has no step from itself, so its pixels take that plane.
+// Each channel has three planes. The first holds its difference from channel 0, or for channel 0
+// the pixels themselves.
 Index TapRunner::plane(Tap::Source source, Index channel) const {
   return (3 * channel + std::max(source - 1, 0)) * canvas_.plane_stride;
 }

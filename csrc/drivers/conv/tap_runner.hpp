@@ -1,4 +1,5 @@
-// Runs a stage tap by tap, on the steps between its input's pixels.
+// Runs a stage by the direct method, one multiply-add per tap. Its inputs are steps: the
+// differences between neighbouring pixels.
 #pragma once
 
 #include "drivers/conv/canvas.hpp"

@@ -3,8 +3,8 @@
 namespace sf {
 namespace {
 
-// The products of this many positions and one panel of filters stay in the first cache.
-constexpr Index kPositionsAPass = 12;
+// The products of this many positions and one panel of filters stay in the L1 cache.
+constexpr Index kPositionsPerPass = 12;
 
 }  // namespace
 
@@ -23,15 +23,16 @@ PointMatrix filter_transform(Index taps) {
 }
 
 Index Winograd::best_taps(const Affine& filters, Rect patch, Index height) {
-  // In multiply-adds a filter. Finishing a strip and transforming its pixels cost about so many.
+  // The approximate costs, in multiply-adds per filter, of finishing a strip and of transforming
+  // its pixels.
   const double finishing = 40, transforming = 1000.0 / patch.width / filters.outputs();
-  double least = double(filters.inputs()) * height;
+  double min_cost = double(filters.inputs()) * height;
   Index best = 0;
   for (Index taps = 2; patch.y == 1 && taps < kPoints - 1; ++taps) {
     const Index depth = filters.inputs() / patch.height * divide_up(patch.height, taps);
     const double cost =
         divide_up(height, kPoints + 1 - taps) * (depth * (kPoints + transforming) + finishing);
-    if (cost < least) least = cost, best = taps;
+    if (cost < min_cost) min_cost = cost, best = taps;
   }
   return best;
 }
@@ -62,9 +63,9 @@ Winograd::Winograd(const Affine& filters, Rect patch, Index taps)
   }
 }
 
-void Winograd::apply(Window<const float> planes, Index plane_stride, Index width,
+void Winograd::apply(PlaneView<const float> planes, Index plane_stride, Index width,
                      const float* gains, float* responses, Index pitch, Scratch& scratch) const {
-  const WinogradKernels& steps = kernels<WinogradKernels>();
+  const WinogradKernels& kernel = kernels<WinogradKernels>();
   const Index panel = panel_, parts = channels_ * bands_;
   const Index row_pitch = round_up(planes.width, kMaxLanes);
   grow(scratch.transformed, kPoints * parts * row_pitch + kMaxLanes);
@@ -85,11 +86,11 @@ void Winograd::apply(Window<const float> planes, Index plane_stride, Index width
         &scratch.patches[point * width * depth_]);
   }
 
-  const Index point_stride = kPositionsAPass * panel + kMaxLanes;
+  const Index point_stride = kPositionsPerPass * panel + kMaxLanes;
   grow(scratch.products, kPoints * point_stride);
   for (Index first = 0; first < filters_; first += panel) {
-    for (Index x = 0; x < width; x += kPositionsAPass) {
-      const Index count = std::min(kPositionsAPass, width - x),
+    for (Index x = 0; x < width; x += kPositionsPerPass) {
+      const Index count = std::min(kPositionsPerPass, width - x),
                   filters = std::min(panel, filters_ - first);
       const Strip strip{scratch.products.data(),
                         point_stride,
@@ -103,14 +104,14 @@ void Winograd::apply(Window<const float> planes, Index plane_stride, Index width
                         responses + x * pitch + first,
                         pitch};
       for (Index point = 0; point < kPoints; ++point) {
-        // A few at a time, the fetches overlap the arithmetic.
+        // Prefetching a few positions per point overlaps the fetches with the arithmetic.
         for (Index position = point; position < count; position += kPoints)
-          steps.prepare(strip, position);
+          kernel.prepare(strip, position);
         matrices_->multiply({count, depth_, filters, &scratch.patches[(point * width + x) * depth_],
                              depth_, &panels_[(first * kPoints + point * panel) * depth_], panel, 0,
                              nullptr, 0, &scratch.products[point * point_stride], panel});
       }
-      steps.finish(strip);
+      kernel.finish(strip);
     }
   }
 }

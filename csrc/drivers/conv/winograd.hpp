@@ -10,7 +10,8 @@
 
 namespace sf {
 
-// Each point's row holds its powers, over the value there of its row of kPixelTransform.
+// Winograd's filter transform. Row p holds the powers of point p, divided by the value at p of the
+// polynomial in row p of kPixelTransform.
 PointMatrix filter_transform(Index taps);
 
 class Winograd {
@@ -32,7 +33,7 @@ class Winograd {
 
   // Writes correlation * gain + bias for the `width` positions of each row of a strip. The planes
   // must be readable for kMaxLanes floats more.
-  void apply(Window<const float> planes, Index plane_stride, Index width, const float* gains,
+  void apply(PlaneView<const float> planes, Index plane_stride, Index width, const float* gains,
              float* responses, Index pitch, Scratch& scratch) const;
 
  private:

@@ -6,10 +6,10 @@ namespace sf {
 namespace {
 
 // Rounding two pixels can add 1 to the step between them.
-constexpr float kLargestStep = 126;
+constexpr float kMaxStep = 126;
 
-// Smaller filters cannot repay the rounding and packing.
-constexpr Index kFewestTaps = 16;
+// With fewer taps, rounding and packing cost more than they save.
+constexpr Index kMinTaps = 16;
 
 // Where the last word of a run of steps along `pixels` starts.
 Index last_word(Index pixels) { return std::max<Index>(pixels - 2, 0) / 4 * 4; }
@@ -24,7 +24,7 @@ const WordKernels& word_kernels() {
 }  // namespace
 
 void use_words(Stage& stage) {
-  if (!stage.weighs_only_steps() || stage.height * stage.width < kFewestTaps) return;
+  if (!stage.weighs_only_steps() || stage.height * stage.width < kMinTaps) return;
   const std::vector<Index> groups = stage.group_taps([](Tap tap) {
     (tap.source == Tap::kStepRight ? tap.column : tap.row) &= ~3;
     return tap;
@@ -40,7 +40,7 @@ void use_words(Stage& stage) {
         largest = std::max(largest, std::abs(weight(tap)));
       for (std::size_t tap = 0; tap < stage.taps.size(); ++tap) {
         const Tap& own = stage.taps[tap];
-        const int level = int(std::lrint(weight(tap) / largest * kLargestByteWeight));
+        const int level = int(std::lrint(weight(tap) / largest * kMaxByteWeight));
         const Index byte = (own.source == Tap::kStepRight ? own.column : own.row) % 4;
         pass.words[groups[tap] * kPassWidth + f] |=
             std::int32_t(std::uint32_t(level & 0xff) << 8 * byte);
@@ -81,8 +81,8 @@ void WordRunner::read(const float* input) {
     largest = std::max(largest, kernels_.largest_step(run, canvas_.pitch, canvas_.steps_count));
   }
   for (Index c = 0; c < stage_.channels; ++c) {
-    kernels_.round(input + c * canvas_.plane_stride, input_cover_.positions(),
-                   kLargestStep / largest, levels_.data());
+    kernels_.round(input + c * canvas_.plane_stride, input_cover_.positions(), kMaxStep / largest,
+                   levels_.data());
     kernels_.pack(levels_.data(), -stage_.left(), 1, across_cover_.positions(),
                   &words_[plane(Tap::kStepRight, c)]);
     kernels_.pack(levels_.data(), -stage_.left() - stage_.above() * canvas_.pitch, canvas_.pitch,

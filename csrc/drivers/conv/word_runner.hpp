@@ -1,5 +1,5 @@
-// Runs a stage in 8-bit integers. Each tile of each map is rounded on a scale of its own, and each
-// filter on another, which the signs at the end of a network do not notice.
+// Runs a stage in 8-bit integers. Each tile of each map is quantised with its own scale, and so is
+// each filter. Positive scales do not change the signs that the network hashes.
 #pragma once
 
 #include "drivers/conv/canvas.hpp"

@@ -27,7 +27,7 @@ struct ImageBatch {
   Index width() const { return first.width; }
   Index channels() const { return first.channels; }
 
-  // Writes part of an image as one float plane a channel.
+  // Writes part of an image as one float plane per channel.
   void load(Index image, Rect part, float* planes, Index pitch, Index plane_stride) const {
     PixelView view = first;
     view.data += image * view.image_stride + part.y * view.row_stride + part.x * view.column_stride;
@@ -44,7 +44,7 @@ struct ImageBatch {
 // Cuts a rectangle into nearly equal tiles of about `area` pixels, whole vectors wide.
 class Tiling {
  public:
-  // A dozen float planes of this size stay in the second-level cache.
+  // A dozen float planes of this size stay in the L2 cache.
   static constexpr Index kArea = 8192;
 
   Tiling(Index height, Index width, Index area = kArea) : height_(height), width_(width) {
@@ -57,19 +57,24 @@ class Tiling {
 
   Index count() const { return columns_ * divide_up(height_, tile_height_); }
 
-  Rect operator[](Index tile) const {
-    const Index y = tile / columns_ * tile_height_, x = tile % columns_ * tile_width_;
-    return {y, x, std::min(tile_height_, height_ - y), std::min(tile_width_, width_ - x)};
-  }
+  Rect operator[](Index tile) const { return at(tile / columns_, tile % columns_); }
 
-  // The same tiles with those of the left and right edges first, so that like follows like.
+  // The same tiles in another order: the left column, the right column, and then the rest row by
+  // row. Consecutive tiles then mostly have the same shape and borders, and can share one plan.
   Rect edges_first(Index i) const {
-    const Index rows = count() / columns_, inner = i - 2 * rows;
-    if (inner < 0) return (*this)[i % rows * columns_ + i / rows * (columns_ - 1)];
-    return (*this)[inner / (columns_ - 2) * columns_ + inner % (columns_ - 2) + 1];
+    const Index rows = count() / columns_;
+    if (i < rows) return at(i, 0);
+    if (i < 2 * rows) return at(i - rows, columns_ - 1);
+    const Index inner = i - 2 * rows, inner_columns = columns_ - 2;
+    return at(inner / inner_columns, 1 + inner % inner_columns);
   }
 
  private:
+  Rect at(Index row, Index column) const {
+    const Index y = row * tile_height_, x = column * tile_width_;
+    return {y, x, std::min(tile_height_, height_ - y), std::min(tile_width_, width_ - x)};
+  }
+
   Index height_, width_, tile_height_, tile_width_, columns_;
 };
 

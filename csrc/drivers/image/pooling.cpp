@@ -3,9 +3,9 @@
 namespace sf {
 namespace {
 
-// A tile is read once a level, so it is pooled in slices that stay in the first cache.
+// A tile is read once per level, so it is pooled in slices that stay in the L1 cache.
 constexpr Index kSliceMaps = 128;
-constexpr Index kValuesATask = Index(1) << 16;
+constexpr Index kValuesPerTask = Index(1) << 16;
 
 // Folds each row of a slice of the tile over one column window, into [row][kSliceMaps].
 void fold_across(const Reduction& reduction, const MapTile& tile, Overlap across, float* folded) {
@@ -20,7 +20,7 @@ void fold_across(const Reduction& reduction, const MapTile& tile, Overlap across
                    place.width * tile.pitch,
                    kSliceMaps};
   if (!tile.gains) return reduction.fold_rows(run, true, folded);
-  float scaled[kWidestMapTile];
+  float scaled[kMaxMapTileWidth];
   run.weights = scaled, run.sets = 1;
   for (Index y = 0; y < place.height; ++y, run.values += run.set_stride) {
     const Index at = (place.y + y) * tile.plane_width + across.first;
@@ -37,9 +37,9 @@ void pool_channels(const Team& team, const Pooling& pooling, const ImageBatch& i
   ImageBatch rows = images;
   rows.first.width *= channels, rows.first.channels = 1;
   rows.first.column_stride = images.first.channel_stride;
-  const Index area = divide_up(kValuesATask, channels);
-  const Index width = std::min({images.width(), kWidestMapTile, area});
-  const Index height = std::min({images.height(), kTallestMapTile, divide_up(area, width)});
+  const Index area = divide_up(kValuesPerTask, channels);
+  const Index width = std::min({images.width(), kMaxMapTileWidth, area});
+  const Index height = std::min({images.height(), kMaxMapTileHeight, divide_up(area, width)});
   team.run(images.count, 0.5 * images.count * images.height() * rows.width(), [&] {
     return [&, values = Buffer<float>(height * width * channels),
             totals = Buffer<float>()](Index image) mutable {
@@ -77,7 +77,7 @@ const Reduction& Pooling::reduction() const {
 void pool_tile(const Pooling& pooling, const MapTile& tile, float* totals) {
   const Reduction& reduction = pooling.reduction();
   const Rect& place = tile.place;
-  alignas(64) float folded[kTallestMapTile * kSliceMaps];
+  alignas(64) float folded[kMaxMapTileHeight * kSliceMaps];
   for (Index map = 0; map < tile.maps; map += kSliceMaps) {
     MapTile slice = tile;
     slice.values += map, slice.maps = std::min(kSliceMaps, tile.maps - map);
@@ -108,7 +108,7 @@ void pool_planes(const Team& team, const Pooling& pooling, const ImageBatch& ima
   const Index height = area / width, cells = pooling.cells();
   const Index band = std::min(height, divide_up(Tiling::kArea, width * channels));
   const Index pitch = round_up(width, kMaxLanes),
-              images_a_task = divide_up(kValuesATask, area * channels);
+              images_per_task = divide_up(kValuesPerTask, area * channels);
   Index row_windows = 0;
   for (const Level& level : pooling.levels) row_windows += level.rows.count;
 
@@ -139,11 +139,12 @@ void pool_planes(const Team& team, const Pooling& pooling, const ImageBatch& ima
     }
   };
   const double cycles = images.count * channels * (0.5 * area + 10 * cells);
-  team.run(divide_up(images.count, images_a_task), cycles, [&] {
+  team.run(divide_up(images.count, images_per_task), cycles, [&] {
     return [&, rows = Buffer<float>(channels * band * width),
             folded = Buffer<float>(channels * row_windows * pitch)](Index task) mutable {
-      const Index end = std::min(images.count, (task + 1) * images_a_task);
-      for (Index i = task * images_a_task; i < end; ++i) pool_image(i, rows.data(), folded.data());
+      const Index end = std::min(images.count, (task + 1) * images_per_task);
+      for (Index i = task * images_per_task; i < end; ++i)
+        pool_image(i, rows.data(), folded.data());
     };
   });
 }

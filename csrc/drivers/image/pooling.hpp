@@ -16,7 +16,7 @@ struct Overlap {
 };
 
 struct WindowAxis : Windows {
-  // Visits each window's part of [begin, end), less the weights of zero at its ends.
+  // Visits each window's part of [begin, end), without the weights of zero at its ends.
   template <class Visit>
   void for_each_overlap(Index begin, Index end, Visit visit) const {
     Index w = std::upper_bound(starts, starts + count, begin - length) - starts;
@@ -52,9 +52,9 @@ struct MapTile {
   const float *offsets, *gains;
   Index plane_width;
 };
-constexpr Index kWidestMapTile = 128, kTallestMapTile = 32;
+constexpr Index kMaxMapTileWidth = 128, kMaxMapTileHeight = 32;
 
-// Folds a tile into `totals`, which has one row a cell, at the tile's pitch.
+// Folds a tile into `totals`, which has one row per cell, at the tile's pitch.
 void pool_tile(const Pooling& pooling, const MapTile& tile, float* totals);
 
 // Pools each channel of each image; `pooled` is (images, channels, cells). An image that is not

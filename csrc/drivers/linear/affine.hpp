@@ -16,7 +16,7 @@ class Affine {
   Index outputs() const { return outputs_; }
   Index inputs() const { return inputs_; }
   const MatrixKernels& matrices() const { return kernels_; }
-  Index panel_width() const { return width_; }  // no more than few outputs need
+  Index panel_width() const { return width_; }  // narrower if there are few outputs
   // The weights of a panel's outputs from `first` on, as [input][output].
   const float* panel(Index first) const { return &panels_[first * inputs_]; }
   const float* biases() const { return biases_.data(); }

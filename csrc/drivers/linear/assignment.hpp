@@ -1,4 +1,4 @@
-// The step of k-means that gives each row to an atom. The responses never leave the cache.
+// The assignment step of k-means. The responses never leave the cache.
 #pragma once
 
 #include "drivers/linear/affine.hpp"
@@ -6,8 +6,8 @@
 
 namespace sf {
 
-// Finds each row's first output that is least or, `by_magnitude`, furthest from zero, and its
-// value.
+// Finds the index and value of each row's smallest output or, with `by_magnitude`, of the one
+// furthest from zero. Ties go to the first.
 void assign_rows(const Team& team, const Affine& atoms, const float* rows, Index count,
                  bool by_magnitude, Index* chosen, float* values);
 

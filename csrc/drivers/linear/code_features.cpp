@@ -3,19 +3,19 @@
 #include <algorithm>
 #include <optional>
 
-#include "drivers/histogram/histogrammer.hpp"
+#include "drivers/histogram/band_counter.hpp"
 #include "drivers/linear/sparse_reader.hpp"
 
 namespace sf {
 namespace {
 
-constexpr Index kBinsARun = 1024;
-// Fewer samples than this reuse too little of a table to be taken run by run.
+constexpr Index kBinsPerRun = 1024;
+// With fewer samples, a table is reused too little to repay going through the cells run by run.
 constexpr std::size_t kFewSamples = 8;
-// Beyond these, folding costs more than the look-ups of a batch, or counting costs less.
-constexpr Index kMostFoldedBinsAPixel = 256;
-constexpr Index kMostPixelsABin = 1;
-constexpr Index kMostPixels = Index(1) << 18;
+// Beyond these limits, building the histograms is cheaper than folding the weights into tables.
+constexpr Index kMaxFoldedBinsPerPixel = 256;
+constexpr Index kMaxPixelsPerBin = 1;
+constexpr Index kMaxFoldedPixels = Index(1) << 18;
 
 bool is_worth_folding(const Layout& layout) {
   if (layout.levels > 0 || layout.norm != Norm::none) return false;
@@ -29,8 +29,8 @@ bool is_worth_folding(const Layout& layout) {
     folded_bins += double(covered_cells(band.rows)) * covered_cells(layout.columns) * layout.bins;
   }
   const Index pixels = layout.height * layout.width;
-  return pixels <= kMostPixels && folded_bins <= kMostFoldedBinsAPixel * pixels &&
-         pixels <= kMostPixelsABin * folded_bins;
+  return pixels <= kMaxFoldedPixels && folded_bins <= kMaxFoldedBinsPerPixel * pixels &&
+         pixels <= kMaxPixelsPerBin * folded_bins;
 }
 
 // Writes the tables of some cells of one band, from the weights of that band.
@@ -51,7 +51,7 @@ class RebuildingReader : public SparseReader {
  public:
   explicit RebuildingReader(const CodeFeatures& features) : features_(features) {}
 
-  void open(Index slab, Rows rows, Panels panels) override {
+  void open(Index slab, RowIndices rows, Panels panels) override {
     SparseReader::open(slab, rows, panels);
     band_ = slab % features_.plan.layout.bands.size();
     map_ = slab / features_.plan.layout.bands.size();
@@ -72,9 +72,9 @@ class RebuildingReader : public SparseReader {
               starts_[i + 1] - starts_[i]};
     }
     const Layout& layout = features_.plan.layout;
-    if (!histogrammer_) histogrammer_.emplace(layout, features_.codes.wide);
+    if (!counter_) counter_.emplace(layout, features_.codes.wide);
     if (i + 1 < Index(rows_.size())) prefetch_start(codes_of(i + 1));
-    const SparseRow built = histogrammer_->build(codes_of(i), layout.bands[band_]);
+    const SparseRow built = counter_->build(codes_of(i), layout.bands[band_]);
     if (panels_.count > 1) {
       columns_.resize(starts_.back());
       values_.resize(starts_.back());
@@ -85,7 +85,7 @@ class RebuildingReader : public SparseReader {
     return built;
   }
 
-  // A small map is over before the hardware has noticed that it is being read in order.
+  // A small map ends before the hardware prefetcher has started.
   void prefetch_start([[maybe_unused]] const void* map) const {
 #if defined(__GNUC__)
     const CodeArray& codes = features_.codes;
@@ -94,7 +94,7 @@ class RebuildingReader : public SparseReader {
 #endif
   }
 
-  std::optional<Histogrammer> histogrammer_;
+  std::optional<BandCounter> counter_;
   std::vector<Index> starts_;
   std::vector<std::int32_t> columns_;
   std::vector<float> values_;
@@ -104,7 +104,7 @@ class LookupReader : public RebuildingReader {
  public:
   using RebuildingReader::RebuildingReader;
 
-  void open(Index slab, Rows rows, Panels panels) override {
+  void open(Index slab, RowIndices rows, Panels panels) override {
     RebuildingReader::open(slab, rows, panels);
     maps_.resize(rows.size());
     for (std::size_t i = 0; i < rows.size(); ++i) maps_[i] = codes_of(i);
@@ -169,7 +169,7 @@ class LookupReader : public RebuildingReader {
 CellPlan::CellPlan(const Layout& layout) : layout(layout) {
   if (!is_worth_folding(layout)) return;
   const Axis& columns = layout.columns;
-  const Index cells_a_run = divide_up(kBinsARun, layout.bins);
+  const Index cells_per_run = divide_up(kBinsPerRun, layout.bins);
   for (const Band& band : layout.bands) {
     const Index first_cell = cells.size(), count = band.rows.cells() * columns.cells();
     cells.resize(first_cell + count);
@@ -185,8 +185,8 @@ CellPlan::CellPlan(const Layout& layout) : layout(layout) {
       }
     }
     runs.emplace_back();
-    for (Index first = 0; first < count; first += cells_a_run) {
-      Run run{first_cell + first, std::min(cells_a_run, count - first), Index(pixels.size()), 0};
+    for (Index first = 0; first < count; first += cells_per_run) {
+      Run run{first_cell + first, std::min(cells_per_run, count - first), Index(pixels.size()), 0};
       for (Index cell = 0; cell < run.cells; ++cell) {
         const Index i = (first + cell) / columns.cells(), j = (first + cell) % columns.cells();
         for (Index y = band.rows.edges[i]; y < band.rows.edges[i + 1]; ++y) {
@@ -197,7 +197,7 @@ CellPlan::CellPlan(const Layout& layout) : layout(layout) {
         }
       }
       run.pixels = pixels.size() - run.first_pixel;
-      // In the order of memory, which the kernel's prefetching counts on.
+      // In memory order, which the kernel's prefetching relies on.
       std::sort(pixels.begin() + run.first_pixel, pixels.end(),
                 [](LookupPixel a, LookupPixel b) { return a.code_offset < b.code_offset; });
       runs.back().push_back(run);
@@ -217,8 +217,8 @@ CodeFeatures::CodeFeatures(const CellPlan& plan, const CodeArray& codes, Index t
       slab_edges.push_back(slab_edges.back() + segments * layout.bins);
     }
   }
-  cycles_a_row =
-      codes.maps * (plan.folds() ? 1.5 * plan.pixels.size() : 2 * Histogrammer::cycles(layout));
+  cycles_per_row =
+      codes.maps * (plan.folds() ? 1.5 * plan.pixels.size() : 2 * BandCounter::cycles(layout));
 }
 
 std::unique_ptr<SlabReader> CodeFeatures::reader() const {

@@ -1,12 +1,13 @@
 // Block histograms as features, straight from the codes. A slab is one band of one map.
 //
-// A linear score over block counts is a sum of one table look-up a pixel: blocks are unions of
-// cells, so their weights fold into one table a cell. Pooled or normalised histograms do not fold,
-// and are rebuilt whenever they are read; so are those whose tables would outweigh the pixels.
+// A linear score over block counts is a sum of one table look-up per pixel: blocks are unions of
+// cells, so their weights fold into one table per cell. Pooled or normalised histograms do not
+// fold, and are rebuilt whenever they are read; so are those whose tables would outweigh the
+// pixels.
 #pragma once
 
-#include "drivers/histogram/codes.hpp"
-#include "drivers/histogram/layout.hpp"
+#include "drivers/histogram/block_layout.hpp"
+#include "drivers/histogram/code_array.hpp"
 #include "drivers/linear/features.hpp"
 
 namespace sf {

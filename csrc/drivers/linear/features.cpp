@@ -6,13 +6,14 @@
 namespace sf {
 namespace {
 
-// Panels that share one reading of a slab. More would only add to the partial sums.
+// The number of panels that share one reading of a slab. More would only need more memory for
+// partial sums.
 constexpr Index kPanelsAtOnce = 8;
-constexpr double kMostCyclesATask = 2e8;
+constexpr double kMaxCyclesPerTask = 2e8;
 
 }  // namespace
 
-void score_rows(const Team& team, const Features& features, Rows rows, Panels panels,
+void score_rows(const Team& team, const Features& features, RowIndices rows, Panels panels,
                 const void* weights, double* scores) {
   const Index count = rows.size(), slabs = features.slabs(), width = panels.width;
   std::fill_n(scores, count * panels.classes(), 0.0);
@@ -22,11 +23,11 @@ void score_rows(const Team& team, const Features& features, Rows rows, Panels pa
       new float[slabs * std::min(panels.count, kPanelsAtOnce) * panel_size]);
   for (Index first = 0; first < panels.count; first += kPanelsAtOnce) {
     const Panels some{std::min(kPanelsAtOnce, panels.count - first), width};
-    const double cycles = features.cycles_a_row * count * some.count;
+    const double cycles = features.cycles_per_row * count * some.count;
     // A slab's rows are split only as far as the threads need: each part reads the weights again.
     const int threads = team.threads_for(cycles);
     const Index wanted = std::max(threads > 1 ? divide_up(4 * threads, slabs) : 1,
-                                  Index(cycles / slabs / kMostCyclesATask) + 1);
+                                  Index(cycles / slabs / kMaxCyclesPerTask) + 1);
     const Index part = divide_up(count, wanted), parts = divide_up(count, part);
     team.run(slabs * parts, cycles, [&] {
       return [&, reader = std::shared_ptr(features.reader())](Index task) {
@@ -42,12 +43,12 @@ void score_rows(const Team& team, const Features& features, Rows rows, Panels pa
         }
       };
     });
-    constexpr Index kRowsATask = 64;
+    constexpr Index kRowsPerTask = 64;
     team.for_each(
-        divide_up(count, kRowsATask), 0.5 * slabs * some.count * panel_size, [&](Index task) {
-          const Index end = std::min(count, (task + 1) * kRowsATask);
+        divide_up(count, kRowsPerTask), 0.5 * slabs * some.count * panel_size, [&](Index task) {
+          const Index end = std::min(count, (task + 1) * kRowsPerTask);
           for (Index piece = 0; piece < slabs * some.count; ++piece) {
-            for (Index row = task * kRowsATask; row < end; ++row) {
+            for (Index row = task * kRowsPerTask; row < end; ++row) {
               const float* from = &partials[piece * panel_size + row * width];
               double* to = scores + row * panels.classes() + (first + piece % some.count) * width;
               for (Index lane = 0; lane < width; ++lane) to[lane] += from[lane];
@@ -57,7 +58,7 @@ void score_rows(const Team& team, const Features& features, Rows rows, Panels pa
   }
 }
 
-void add_rows(const Team& team, const Features& features, Rows rows, Panels panels,
+void add_rows(const Team& team, const Features& features, RowIndices rows, Panels panels,
               const float* coefficients, float* weights, double* squares) {
   const Index count = rows.size(), slabs = features.slabs(), width = panels.width;
   const Index classes = panels.classes(), groups = divide_up(panels.count, kPanelsAtOnce);
@@ -72,7 +73,7 @@ void add_rows(const Team& team, const Features& features, Rows rows, Panels pane
   }
   std::vector<double> partials(slabs * classes);
   const double cycles =
-      (2 * features.cycles_a_row * count + 4.0 * features.columns()) * panels.count;
+      (2 * features.cycles_per_row * count + 4.0 * features.columns()) * panels.count;
   team.run(slabs * groups, cycles, [&] {
     return [&, reader = std::shared_ptr(features.reader()),
             change = Buffer<float>()](Index task) mutable {
@@ -93,12 +94,12 @@ void add_rows(const Team& team, const Features& features, Rows rows, Panels pane
 }
 
 void squared_norms(const Team& team, const Features& features, double* norms) {
-  team.run(features.samples, features.cycles_a_row * features.samples, [&] {
+  team.run(features.samples, features.cycles_per_row * features.samples, [&] {
     return [&, reader = std::shared_ptr(features.reader())](Index sample) {
       const std::int64_t row = sample;
       double total = 0;
       for (Index slab = 0; slab < features.slabs(); ++slab) {
-        reader->open(slab, Rows(&row, 1), {1, 4});
+        reader->open(slab, RowIndices(&row, 1), {1, 4});
         total += reader->squared_norm(0);
       }
       norms[sample] = total;

@@ -1,4 +1,5 @@
-// A feature matrix that need not exist, and the products with it that a linear model needs.
+// A feature matrix whose rows may be computed on demand, and the products with it that a linear
+// model needs.
 //
 // The columns are cut into slabs whose weights fit in the cache. A slab is one task, and slabs'
 // partial sums are added in order, so results do not depend on the team.
@@ -14,7 +15,7 @@
 
 namespace sf {
 
-using Rows = std::span<const std::int64_t>;
+using RowIndices = std::span<const std::int64_t>;
 
 // Classes come in `count` panels of `width`, which is 4, 8 or 16.
 struct Panels {
@@ -28,7 +29,7 @@ struct Panels {
 class SlabReader {
  public:
   virtual ~SlabReader() = default;
-  virtual void open(Index slab, Rows rows, Panels panels) = 0;
+  virtual void open(Index slab, RowIndices rows, Panels panels) = 0;
   virtual void score(const void* weights, float* scores) = 0;
   virtual void add(const float* coefficients, float* weights) = 0;
   virtual double squared_norm(Index row) = 0;
@@ -45,15 +46,15 @@ class Features {
   Index samples = 0;
   std::vector<Index> slab_edges{0};
   Index weight_size = sizeof(float);  // or 1, for tables of int8
-  double cycles_a_row = 0;            // roughly, for one panel
+  double cycles_per_row = 0;          // roughly, for one panel
 };
 
 // Weights are [panel][column][class]; scores and coefficients are [row][panel][class].
-void score_rows(const Team& team, const Features& features, Rows rows, Panels panels,
+void score_rows(const Team& team, const Features& features, RowIndices rows, Panels panels,
                 const void* weights, double* scores);
 
 // Adds X' C to the weights, and writes the squared norm of that change for each class.
-void add_rows(const Team& team, const Features& features, Rows rows, Panels panels,
+void add_rows(const Team& team, const Features& features, RowIndices rows, Panels panels,
               const float* coefficients, float* weights, double* squares);
 
 void squared_norms(const Team& team, const Features& features, double* norms);

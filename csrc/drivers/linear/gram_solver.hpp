@@ -1,5 +1,5 @@
-// Coordinate ascent on the SVM's dual, given the Gram matrix. Each class is a task, and pays only
-// for the samples that move, which with many classes are few.
+// Coordinate ascent on the SVM's dual, given the Gram matrix. Each class is a task. Its cost
+// follows the number of samples whose duals change, which is small when there are many classes.
 #pragma once
 
 #include <span>
@@ -19,7 +19,7 @@ struct GramProblem {
   double* gaps;  // each class's duality gap over its objective
 };
 
-// Sweeps each class whose gap is above `tolerance` until it is not, or `sweeps` times.
+// Sweeps each class until its gap is at most `tolerance`, or `sweeps` times.
 void sweep_gram_problem(const Team& team, const GramProblem& problem, double tolerance,
                         Index sweeps, std::uint32_t seed);
 

@@ -12,7 +12,7 @@
 namespace sf {
 namespace {
 
-// A slab of a tile's columns stays in the second cache, and that of a group of rows in the first.
+// A slab of a tile's columns stays in the L2 cache, and that of a group of rows in L1.
 constexpr Index kSlab = 512, kTileRows = 768, kTileColumns = 256, kGroup = 12;
 constexpr Index kSlabPitch = kSlab + kMaxLanes;
 

@@ -1,4 +1,4 @@
-// The products of a slab whose rows can be had as lists of columns and values.
+// The products of a slab whose rows are available as lists of columns and values.
 #pragma once
 
 #include "drivers/linear/features.hpp"
@@ -7,7 +7,7 @@ namespace sf {
 
 class SparseReader : public SlabReader {
  public:
-  void open(Index slab, Rows rows, Panels panels) override {
+  void open(Index slab, RowIndices rows, Panels panels) override {
     slab_ = slab, rows_ = rows, panels_ = panels;
   }
 
@@ -33,7 +33,7 @@ class SparseReader : public SlabReader {
   virtual SparseRow row(Index i) = 0;
 
   Index slab_ = 0;
-  Rows rows_;
+  RowIndices rows_;
   Panels panels_{};
 };
 

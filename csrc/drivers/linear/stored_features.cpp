@@ -21,7 +21,7 @@ class DenseReader : public SlabReader {
  public:
   explicit DenseReader(const DenseFeatures& features) : features_(features) {}
 
-  void open(Index slab, Rows rows, Panels panels) override {
+  void open(Index slab, RowIndices rows, Panels panels) override {
     const Index first = features_.slab_edges[slab];
     starts_.clear();
     for (const Index row : rows)
@@ -49,14 +49,14 @@ class DenseReader : public SlabReader {
 
 class ByteReader : public SlabReader {
  public:
-  // The widened rows of a group and the slab's weights share the first cache.
-  static constexpr Index kGroup = 8, kWidestSlab = 448;
+  // The widened rows of a group and the slab's weights share the L1 cache.
+  static constexpr Index kGroup = 8, kMaxSlabWidth = 448;
 
   explicit ByteReader(const ByteFeatures& features) : features_(features) {
-    for (Index i = 0; i < kGroup; ++i) starts_[i] = &wide_[i * kWidestSlab];
+    for (Index i = 0; i < kGroup; ++i) starts_[i] = &wide_[i * kMaxSlabWidth];
   }
 
-  void open(Index slab, Rows rows, Panels panels) override {
+  void open(Index slab, RowIndices rows, Panels panels) override {
     first_ = features_.slab_edges[slab], columns_ = features_.slab_edges[slab + 1] - first_;
     rows_ = rows, panels_ = panels;
   }
@@ -76,23 +76,23 @@ class ByteReader : public SlabReader {
   }
 
  private:
-  DenseRows widen(Index first, Index most) {
-    const Index last = rows_.size() - 1, count = std::min(most, last + 1 - first);
+  DenseRows widen(Index first, Index max_count) {
+    const Index last = rows_.size() - 1, count = std::min(max_count, last + 1 - first);
     const auto bytes = [&](Index i) {
       return features_.bytes + rows_[std::min(i, last)] * features_.columns() + first_;
     };
     for (Index i = first; i < first + count; ++i) {
       kernels<RowKernels>().widen(bytes(i), columns_, features_.steps[rows_[i]], bytes(i + kGroup),
-                                  &wide_[(i - first) * kWidestSlab]);
+                                  &wide_[(i - first) * kMaxSlabWidth]);
     }
     return {starts_, count, columns_};
   }
 
   const ByteFeatures& features_;
-  Rows rows_;
+  RowIndices rows_;
   Panels panels_{};
   Index first_ = 0, columns_ = 0;
-  Buffer<float> wide_ = Buffer<float>(kGroup * kWidestSlab);
+  Buffer<float> wide_ = Buffer<float>(kGroup * kMaxSlabWidth);
   const float* starts_[kGroup];
 };
 
@@ -112,7 +112,7 @@ DenseFeatures::DenseFeatures(const float* values, Index sample_count, Index colu
     : values(values) {
   samples = sample_count;
   slab_edges = even_edges(columns, std::clamp<Index>(round_up(columns / 16, kMaxLanes), 256, 2048));
-  cycles_a_row = 0.6 * columns;
+  cycles_per_row = 0.6 * columns;
 }
 
 std::unique_ptr<SlabReader> DenseFeatures::reader() const {
@@ -123,8 +123,8 @@ ByteFeatures::ByteFeatures(const std::int8_t* bytes, const float* steps, Index s
                            Index columns)
     : bytes(bytes), steps(steps) {
   samples = sample_count;
-  slab_edges = even_edges(columns, ByteReader::kWidestSlab);
-  cycles_a_row = 0.7 * columns;
+  slab_edges = even_edges(columns, ByteReader::kMaxSlabWidth);
+  cycles_per_row = 0.7 * columns;
 }
 
 std::unique_ptr<SlabReader> ByteFeatures::reader() const {
@@ -140,7 +140,7 @@ SparseFeatures::SparseFeatures(const Team& team, const std::int64_t* starts,
   // it.
   slab_edges = even_edges(
       columns, std::max(std::clamp<Index>(columns / 16, 256, 8192), divide_up(columns, 128)));
-  cycles_a_row = 2.0 * starts[samples] / samples + 20 * slabs();
+  cycles_per_row = 2.0 * starts[samples] / samples + 20 * slabs();
   cuts_.resize(samples * (slabs() + 1));
   team.for_each(samples, double(starts[samples]), [&](Index sample) {
     const std::int32_t *begin = indices + starts[sample], *end = indices + starts[sample + 1];
@@ -165,15 +165,15 @@ std::unique_ptr<SlabReader> SparseFeatures::reader() const {
 // A panel of B's rows is spread out as if it were the weights of a model, and A is scored with it.
 void gram_matrix(const Team& team, const SparseFeatures& a, const SparseFeatures& b, bool harmonic,
                  double* gram) {
-  constexpr Index kWidest = 16;
-  const Index width = !harmonic && b.samples <= 4 ? 4 : kWidest;
+  constexpr Index kMaxPanelWidth = 16;
+  const Index width = !harmonic && b.samples <= 4 ? 4 : kMaxPanelWidth;
   const Panels panels{divide_up(b.samples, width), width};
   const auto score =
       harmonic ? kernels<LinearKernels>().score_harmonic : panels.kernels().score_sparse;
   const bool symmetric = &a == &b;
-  const Index part = std::max<Index>(Index(2e8 / a.cycles_a_row), 1),
+  const Index part = std::max<Index>(Index(2e8 / a.cycles_per_row), 1),
               parts = divide_up(a.samples, part);
-  team.run(panels.count * parts, a.cycles_a_row * a.samples * panels.count, [&] {
+  team.run(panels.count * parts, a.cycles_per_row * a.samples * panels.count, [&] {
     return [&, table = Buffer<float>(a.slab_edges[1] * width),
             totals = std::vector<double>()](Index task) mutable {
       const Index first = task / parts * width, count = std::min(width, b.samples - first);
@@ -192,7 +192,7 @@ void gram_matrix(const Team& team, const SparseFeatures& a, const SparseFeatures
         };
         fill_table(1);
         for (Index sample = begin; sample < end; ++sample) {
-          float sums[kWidest] = {};
+          float sums[kMaxPanelWidth] = {};
           score(a.piece(sample, slab), table.data(), sums);
           for (Index lane = 0; lane < width; ++lane)
             totals[(sample - begin) * width + lane] += sums[lane];

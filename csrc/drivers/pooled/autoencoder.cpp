@@ -12,8 +12,8 @@ namespace {
 
 constexpr Index kBlockSamples = 256;
 constexpr Index kColumnPitch = kBlockSamples + kMaxLanes;
-constexpr Index kUnitsAPass = 48;
-constexpr double kLongestTask = 2e8;
+constexpr Index kUnitsPerPass = 48;
+constexpr double kMaxCyclesPerTask = 2e8;
 
 }  // namespace
 
@@ -50,8 +50,8 @@ void Autoencoder::reconstruct(Block& block, const float* encoder, const float* d
                      matrices.panel_width, residuals, width_, residuals, width_});
 
   block.activations.assign(units_, 0.0);
-  for (Index first = 0; first < units_; first += kUnitsAPass) {
-    const Index count = std::min(kUnitsAPass, units_ - first);
+  for (Index first = 0; first < units_; first += kUnitsPerPass) {
+    const Index count = std::min(kUnitsPerPass, units_ - first);
     matrices.multiply({count, size_, block.count, encoder + first * width_, width_,
                        block.columns.data(), kColumnPitch, matrices.panel_width, nullptr, 0,
                        responses, kColumnPitch});
@@ -78,7 +78,7 @@ void Autoencoder::reconstruct(Block& block, const float* encoder, const float* d
 double Autoencoder::forward(const Team& team, const float* encoder, const float* decoder,
                             const float* linear, double* activations) {
   team.run(blocks_.size(), double(samples_) * width_ * (units_ + size_) / 16, [&] {
-    return [&, responses = Buffer<float>(kUnitsAPass * kColumnPitch)](Index task) mutable {
+    return [&, responses = Buffer<float>(kUnitsPerPass * kColumnPitch)](Index task) mutable {
       reconstruct(blocks_[task], encoder, decoder, linear, responses.data());
     };
   });
@@ -99,7 +99,7 @@ void Autoencoder::backward(const Team& team, const float* decoder, const float* 
   const SparseUnitKernels& sparse = kernels<SparseUnitKernels>();
   const double cycles = double(samples_) * width_ * (units_ + size_) / 16;
   const Index threads = team.threads_for(cycles);
-  const Index tasks = round_up(Index(cycles / kLongestTask) + 1, threads);
+  const Index tasks = round_up(Index(cycles / kMaxCyclesPerTask) + 1, threads);
   team.for_each(tasks, cycles, [&](Index task) {
     const Index first_row = size_ * task / tasks, rows = size_ * (task + 1) / tasks - first_row;
     float* linear_rows = linear_gradient + first_row * width_;

@@ -16,7 +16,7 @@ namespace sf {
 // Every matrix has rows of `width` values, a multiple of kMaxLanes, of which `size` are in use.
 class Autoencoder {
  public:
-  // `inputs` and `targets` have one row a sample, and must outlive this.
+  // `inputs` and `targets` have one row per sample, and must outlive this.
   Autoencoder(const float* inputs, const float* targets, Index samples, Index size, Index width,
               Index units);
 

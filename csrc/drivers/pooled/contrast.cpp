@@ -4,13 +4,13 @@
 #include <numeric>
 
 #include "drivers/conv/filtering.hpp"
-#include "drivers/runtime/sharing.hpp"
+#include "drivers/runtime/share_jobs.hpp"
 #include "kernels/contrast.hpp"
 
 namespace sf {
 namespace {
 
-// Small images are normalised in groups of this many values, which stay in the second cache.
+// Small images are normalised in groups of this many values, which stay in the L2 cache.
 constexpr Index kGroupValues = Index(1) << 16;
 
 std::vector<double> gaussian_weights(Index window) {
@@ -34,7 +34,7 @@ std::vector<float> border_rescaling(const std::vector<double>& weights, Index le
   return rescaling;
 }
 
-// The loader's own complaint would name the limit of pixels, which is higher.
+// The loader's own error would name kMaxPixel, and the limit here is lower.
 template <class Read>
 void reading_maps(Read read) {
   try {
@@ -61,11 +61,13 @@ Index run_length(Index area) {
 
 // Calls `visit(image, first pixel, pixels)` for runs that depend on the image's size alone.
 template <class Visit>
-void for_each_run(const Team& team, Index images, Index area, double cycles_a_pixel, Visit visit) {
+void for_each_run(const Team& team, Index images, Index area, double cycles_per_pixel,
+                  Visit visit) {
   const Index length = run_length(area), runs = divide_up(area, length), total = images * runs;
-  const Index runs_a_task = Index(2e4 / (cycles_a_pixel * length)) + 1;
-  team.for_each(divide_up(total, runs_a_task), cycles_a_pixel * images * area, [&](Index task) {
-    for (Index run = task * runs_a_task; run < std::min(total, (task + 1) * runs_a_task); ++run) {
+  const Index runs_per_task = Index(2e4 / (cycles_per_pixel * length)) + 1;
+  team.for_each(divide_up(total, runs_per_task), cycles_per_pixel * images * area, [&](Index task) {
+    for (Index run = task * runs_per_task; run < std::min(total, (task + 1) * runs_per_task);
+         ++run) {
       const Index first = run % runs * length;
       visit(run / runs, first, std::min(length, area - first));
     }
@@ -116,7 +118,8 @@ void Contrast::solve(const Team& team, Index count) {
     });
   };
 
-  // Relative to its first pixel a constant image is zero, which no rounding can give a contrast.
+  // Subtracting the first pixel makes a constant image exactly zero, so rounding cannot give it
+  // contrast.
   std::vector<float> origins(count);
   for (Index image = 0; image < count; ++image) origins[image] = means_[image * area];
   each_run([&](Index image, Index, Index at, Index pixels) {
@@ -128,7 +131,7 @@ void Contrast::solve(const Team& team, Index count) {
     steps.shift(&offsets_[at], pixels, -origins[image]);
   });
 
-  // The planes of means now take the deviations, and then the gains.
+  // The planes of means are reused for the deviations, and then for the gains.
   blur(team, variances_.data(), count, means_.data());
   const Index length = run_length(area), runs = divide_up(area, length);
   std::vector<float> sums(count * runs), floors(count);
@@ -156,27 +159,31 @@ void normalize_contrast(const Team& team, const ImageBatch& batch, Index window,
   const Index bands = divide_up(height, band);
   const Index group = std::clamp<Index>(kGroupValues / ((maps + 3) * area), 1, count);
   const double cycles = double(group) * area * (maps + window / 2);
-  share_jobs(team, divide_up(count, group), cycles, [&](const Team& crew) {
+  share_jobs(team, divide_up(count, group), cycles, [&](const Team& inner_team) {
     return [&, contrast = Contrast(group, height, width, window)](Index job) mutable {
       const Index start = job * group * maps * area, images = std::min(group, count - job * group);
-      crew.for_each(as_given ? 0 : images * bands, 0.5 * images * maps * area, [&](Index task) {
-        const Index image = job * group + task / bands, top = task % bands * band;
-        reading_maps([&] {
-          batch.load(image, {top, 0, std::min(band, height - top), width},
-                     normalized + image * maps * area + top * width, width, area);
-        });
-      });
-      for_each_run(crew, images, area, 0.5 * maps, [&](Index image, Index first, Index pixels) {
-        const Index at = image * area + first;
-        steps.spread({values + start + image * maps * area + first, maps, area, pixels},
-                     contrast.means() + at, contrast.variances() + at);
-      });
-      contrast.solve(crew, images);
-      for_each_run(crew, images, area, 0.5 * maps, [&](Index image, Index first, Index pixels) {
-        const Index at = image * area + first, corner = start + image * maps * area + first;
-        steps.apply({values + corner, maps, area, pixels}, contrast.offsets() + at,
-                    contrast.gains() + at, normalized + corner);
-      });
+      inner_team.for_each(
+          as_given ? 0 : images * bands, 0.5 * images * maps * area, [&](Index task) {
+            const Index image = job * group + task / bands, top = task % bands * band;
+            reading_maps([&] {
+              batch.load(image, {top, 0, std::min(band, height - top), width},
+                         normalized + image * maps * area + top * width, width, area);
+            });
+          });
+      for_each_run(inner_team, images, area, 0.5 * maps,
+                   [&](Index image, Index first, Index pixels) {
+                     const Index at = image * area + first;
+                     steps.mean_and_variance(
+                         {values + start + image * maps * area + first, maps, area, pixels},
+                         contrast.means() + at, contrast.variances() + at);
+                   });
+      contrast.solve(inner_team, images);
+      for_each_run(
+          inner_team, images, area, 0.5 * maps, [&](Index image, Index first, Index pixels) {
+            const Index at = image * area + first, corner = start + image * maps * area + first;
+            steps.apply({values + corner, maps, area, pixels}, contrast.offsets() + at,
+                        contrast.gains() + at, normalized + corner);
+          });
     };
   });
 }

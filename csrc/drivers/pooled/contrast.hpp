@@ -1,7 +1,7 @@
 // Local contrast normalisation across maps (Jarrett et al. 2009).
 //
 // The window spans all maps, so the maps enter only through each pixel's mean and variance over
-// them. The rest is two blurs of one plane, and leaves one offset and one gain a pixel.
+// them. The rest is two blurs of one plane, and leaves one offset and one gain per pixel.
 #pragma once
 
 #include "drivers/conv/cascade.hpp"
@@ -15,12 +15,12 @@ class Contrast {
   // Makes planes for `capacity` images. `window` is odd.
   Contrast(Index capacity, Index height, Index width, Index window);
 
-  // The caller fills these,
+  // Step 1: the caller fills these.
   float* means() { return means_.data(); }
   float* variances() { return variances_.data(); }
-  // solves for the first `count` images,
+  // Step 2: this computes the offsets and gains of the first `count` images.
   void solve(const Team& team, Index count);
-  // and normalises a value as (value - offset) * gain.
+  // Step 3: the caller normalises a value as (value - offset) * gain.
   const float* offsets() const { return offsets_.data(); }
   const float* gains() const { return means_.data(); }
 

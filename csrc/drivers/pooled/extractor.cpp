@@ -5,58 +5,61 @@
 
 #include "drivers/pooled/contrast.hpp"
 #include "drivers/pooled/second_order.hpp"
-#include "drivers/runtime/sharing.hpp"
+#include "drivers/runtime/share_jobs.hpp"
 #include "kernels/rows.hpp"
 
 namespace sf {
 namespace {
 
-// Enough positions that the filters, which every tile reads anew, cost little to fetch.
-constexpr Index kLeastTileArea = 112;
+// Every tile reads all the filters, so it needs this many positions to repay that.
+constexpr Index kMinTileArea = 112;
 // With few maps a tile grows to this many values, so that pooling takes longer runs.
 constexpr Index kTileValues = 20000;
-// What each thread of a crew codes between two meetings.
-constexpr Index kWaveBytesAThread = Index(1) << 22;
+// Tiles are coded in waves, and each wave is pooled before the next starts. This is the size of one
+// thread's codes in a wave.
+constexpr Index kWaveBytesPerThread = Index(1) << 22;
 
 Index positions(Index length, Index size, Index stride) { return (length - size) / stride + 1; }
 
-double cycles_a_patch(const Extraction& extraction) {
-  const Layer& layer = extraction.layer;
-  const double pooling = extraction.second_order ? SecondOrder::pairs(layer.maps()) / 8.0 : 0;
-  return layer.filters.inputs() * (0.3 + layer.filters.outputs() / 28.0) + layer.maps() / 2.0 +
-         pooling + 20;
+double cycles_per_patch(const PooledLayer& layer) {
+  const PatchCoding& patches = layer.patches;
+  const double pooling = layer.second_order ? SecondOrder::pairs(patches.maps()) / 8.0 : 0;
+  return patches.filters.inputs() * (0.3 + patches.filters.outputs() / 28.0) +
+         patches.maps() / 2.0 + pooling + 20;
 }
 
-// Makes the row of one view of an image.
+// Computes the row of features for one view of an image.
 class Extractor {
  public:
-  Extractor(const Team& crew, const Extraction& extraction, const Winograd* winograd,
+  Extractor(const Team& inner_team, const PooledLayer& layer, const Winograd* winograd,
             const View& view)
-      : crew_(crew),
-        extraction_(extraction),
-        layer_(extraction.layer),
+      : inner_team_(inner_team),
+        layer_(layer),
+        patches_(layer.patches),
         pooling_(view.pooling),
-        height_(positions(view.images.height(), layer_.patch.height, layer_.patch.y)),
-        width_(positions(view.images.width(), layer_.patch.width, layer_.patch.x)),
+        height_(positions(view.images.height(), patches_.patch.height, patches_.patch.y)),
+        width_(positions(view.images.width(), patches_.patch.width, patches_.patch.x)),
         // An odd number of cache lines spreads the rows over all cache sets.
-        pitch_((divide_up(layer_.maps(), kMaxLanes) | 1) * kMaxLanes),
-        threads_(crew.threads_for(double(height_) * width_ * cycles_a_patch(extraction))),
-        coders_(threads_, Coder(layer_, winograd, view.images)),
+        pitch_((divide_up(patches_.maps(), kMaxLanes) | 1) * kMaxLanes),
+        threads_(inner_team.threads_for(double(height_) * width_ * cycles_per_patch(layer))),
+        coders_(threads_, PatchCoder(patches_, winograd, view.images)),
         second_orders_(threads_),
         totals_(pooling_.cells() *
-                (extraction.second_order ? SecondOrder::square_size(layer_.maps()) : pitch_)) {
-    const ContrastSettings& contrast = extraction.contrast;
+                (layer.second_order ? SecondOrder::square_size(patches_.maps()) : pitch_)) {
+    const ContrastSettings& contrast = layer.contrast;
     const Index strip = winograd ? winograd->rows() : 1;
-    const Index area = std::max(kLeastTileArea, kTileValues / pitch_);
-    tile_width_ = divide_up(width_, divide_up(width_, std::min(kWidestMapTile, 2 * area / strip)));
+    const Index area = std::max(kMinTileArea, kTileValues / pitch_);
+    tile_width_ =
+        divide_up(width_, divide_up(width_, std::min(kMaxMapTileWidth, 2 * area / strip)));
     tile_columns_ = divide_up(width_, tile_width_);
-    tile_height_ = strip * std::clamp<Index>(std::min(area / tile_width_, kTallestMapTile) / strip,
-                                             1, divide_up(height_, strip));
+    tile_height_ =
+        strip * std::clamp<Index>(std::min(area / tile_width_, kMaxMapTileHeight) / strip, 1,
+                                  divide_up(height_, strip));
     tiles_ = tile_columns_ * divide_up(height_, tile_height_);
     tile_size_ = tile_height_ * tile_width_ * pitch_;
     const Index tile_bytes = tile_size_ * sizeof(float);
     wave_ =
-        std::min(tiles_, threads_ == 1 ? 1 : threads_ * divide_up(kWaveBytesAThread, tile_bytes));
+        std::min(tiles_, threads_ == 1 ? 1 : threads_ * divide_up(kWaveBytesPerThread, tile_bytes));
     if (contrast.window > 0) {
       contrast_.emplace(1, height_, width_, contrast.window);
       if (tiles_ * tile_bytes <= threads_ * contrast.kept_bytes) wave_ = tiles_;
@@ -68,41 +71,40 @@ class Extractor {
   void run(Index image, bool add, float* row) {
     if (contrast_) {
       for_each_wave([&](Index first) { code_wave(image, first, true); });
-      contrast_->solve(crew_, 1);
+      contrast_->solve(inner_team_, 1);
     }
     std::fill(totals_.begin(), totals_.end(), pooling_.reduction().identity);
     for_each_wave([&](Index first) {
       if (!contrast_ || wave_ < tiles_) code_wave(image, first, false);
-      extraction_.second_order ? pool_products(first) : pool_wave(first);
+      layer_.second_order ? pool_products(first) : pool_wave(first);
     });
-    extraction_.second_order ? write_pairs(add, row) : write_maps(add, row);
+    layer_.second_order ? write_pairs(add, row) : write_maps(add, row);
   }
 
  private:
   void write_pairs(bool add, float* row) const {
     const auto transfer = kernels<RowKernels>().transfer;
-    const Index maps = layer_.maps(), pitch = SecondOrder::square_pitch(maps);
+    const Index maps = patches_.maps(), pitch = SecondOrder::square_pitch(maps);
     for (Index cell = 0, cells = pooling_.cells(); cell < cells; ++cell) {
       for (Index i = 0; i < maps; row += maps - i++) {
-        transfer(&totals_[(cell * maps + i) * pitch + i], maps - i, extraction_.takes_root, add,
-                 row);
+        transfer(&totals_[(cell * maps + i) * pitch + i], maps - i, layer_.takes_root, add, row);
       }
     }
   }
 
   void write_maps(bool add, float* row) {
-    const Index cells = pooling_.cells(), maps = extraction_.cell_width();
-    const Index pitch = extraction_.projection ? round_up(maps, kMaxLanes) : pitch_;
+    const Index cells = pooling_.cells(), maps = layer_.cell_width();
+    const Index pitch = layer_.projection ? round_up(maps, kMaxLanes) : pitch_;
     grow(projected_, kMaxLanes * pitch);
     for (Index first = 0; first < cells; first += kMaxLanes) {
       const Index count = std::min(kMaxLanes, cells - first);
       float* values = &totals_[first * pitch_];
-      for (Index i = 0; extraction_.takes_root && i < count; ++i) {
-        kernels<RowKernels>().transfer(values + i * pitch_, layer_.maps(), true, false,
+      for (Index i = 0; layer_.takes_root && i < count; ++i) {
+        kernels<RowKernels>().transfer(values + i * pitch_, patches_.maps(), true, false,
                                        values + i * pitch_);
       }
-      if (extraction_.projection) {
-        extraction_.projection->apply(values, count, pitch_, projected_.data(), pitch);
+      if (layer_.projection) {
+        layer_.projection->apply(values, count, pitch_, projected_.data(), pitch);
         values = projected_.data();
       }
       kernels<RowKernels>().transpose(values, count, maps, pitch, add, row + first, cells);
@@ -114,39 +116,40 @@ class Extractor {
     return {y, x, std::min(tile_height_, height_ - y), std::min(tile_width_, width_ - x)};
   }
 
-  // In order, as tasks of one thread, so that Ctrl-C is seen between waves.
+  // A cost of zero keeps the waves in order on this thread, which checks for Ctrl-C between them.
   template <class Visit>
   void for_each_wave(Visit visit) const {
-    crew_.for_each(divide_up(tiles_, wave_), 0, [&](Index wave) { visit(wave * wave_); });
+    inner_team_.for_each(divide_up(tiles_, wave_), 0, [&](Index wave) { visit(wave * wave_); });
   }
 
   void code_wave(Index image, Index first, bool measures_contrast) {
     const Index count = std::min(wave_, tiles_ - first);
-    const double cycles = count * tile_height_ * tile_width_ * cycles_a_patch(extraction_);
-    std::atomic<int> hired{0};
-    crew_.run(count, std::min(cycles, double(height_) * width_ * cycles_a_patch(extraction_)), [&] {
-      return [&, coder = &coders_[hired++]](Index slot) {
-        const Rect place = tile(first + slot);
-        coder->code(image, place, codes_.data() + slot * tile_size_, pitch_);
-        if (measures_contrast) record_spreads(place, coder->spreads());
-      };
-    });
+    const double cycles = count * tile_height_ * tile_width_ * cycles_per_patch(layer_);
+    std::atomic<int> next_coder{0};
+    inner_team_.run(count, std::min(cycles, double(height_) * width_ * cycles_per_patch(layer_)),
+                    [&] {
+                      return [&, coder = &coders_[next_coder++]](Index slot) {
+                        const Rect place = tile(first + slot);
+                        coder->code(image, place, codes_.data() + slot * tile_size_, pitch_);
+                        if (measures_contrast) record_moments(place, coder->moments());
+                      };
+                    });
   }
 
-  void record_spreads(Rect place, const Spread* spreads) {
+  void record_moments(Rect place, const MeanAndVariance* moments) {
     for (Index y = place.y; y < place.y + place.height; ++y) {
-      for (Index x = place.x; x < place.x + place.width; ++x, ++spreads) {
-        contrast_->means()[y * width_ + x] = spreads->mean;
-        contrast_->variances()[y * width_ + x] = spreads->variance;
+      for (Index x = place.x; x < place.x + place.width; ++x, ++moments) {
+        contrast_->means()[y * width_ + x] = moments->mean;
+        contrast_->variances()[y * width_ + x] = moments->variance;
       }
     }
   }
 
   // Threads share out the maps, so every total is summed in the order of the tiles.
   void pool_wave(Index first) {
-    const Index count = std::min(wave_, tiles_ - first), maps = layer_.maps();
+    const Index count = std::min(wave_, tiles_ - first), maps = patches_.maps();
     const Index share = round_up(divide_up(maps, threads_), kMaxLanes);
-    crew_.for_each(divide_up(maps, share), 0.5 * count * tile_size_, [&](Index task) {
+    inner_team_.for_each(divide_up(maps, share), 0.5 * count * tile_size_, [&](Index task) {
       const Index map = task * share;
       for (Index slot = 0; slot < count; ++slot) {
         pool_tile(pooling_,
@@ -158,10 +161,10 @@ class Extractor {
     });
   }
 
-  // Here they share out the cells.
+  // Second-order pooling. Threads share out the cells, which likewise keeps the order of each sum.
   void pool_products(Index first) {
-    const Index count = std::min(wave_, tiles_ - first), maps = layer_.maps();
-    crew_.for_each(threads_, 0.05 * count * tile_size_ * maps, [&](Index task) {
+    const Index count = std::min(wave_, tiles_ - first), maps = patches_.maps();
+    inner_team_.for_each(threads_, 0.05 * count * tile_size_ * maps, [&](Index task) {
       for (Index slot = 0; slot < count; ++slot) {
         second_orders_[task].add(pooling_,
                                  {tile(first + slot), codes_.data() + slot * tile_size_, maps,
@@ -171,14 +174,14 @@ class Extractor {
     });
   }
 
-  const Team& crew_;
-  const Extraction& extraction_;
-  const Layer& layer_;
+  const Team& inner_team_;
+  const PooledLayer& layer_;
+  const PatchCoding& patches_;
   const Pooling& pooling_;
   Index height_, width_;  // of the maps
   Index pitch_, threads_;
   Index tile_width_, tile_columns_, tile_height_, tiles_, tile_size_, wave_;
-  std::vector<Coder> coders_;
+  std::vector<PatchCoder> coders_;
   std::vector<SecondOrder> second_orders_;
   std::optional<Contrast> contrast_;
   Buffer<float> totals_, projected_;
@@ -195,39 +198,39 @@ void finish_row(const RowOutput& output, Index image, Index views, Index width, 
     for (Index i = 0; i < width; ++i) row[i] = (gain * row[i] - output.means[i]) / output.scales[i];
     gain = 1;
   }
-  const RowKernels& steps = kernels<RowKernels>();
+  const RowKernels& kernel = kernels<RowKernels>();
   const Index start = 0;
   if (!output.values) {
-    output.steps[image] = gain * steps.narrow(row, width, output.bytes + image * width);
+    output.steps[image] = gain * kernel.narrow(row, width, output.bytes + image * width);
   } else if (gain != 1) {
-    steps.weigh(row, &start, &gain, 1, width, row, 0);
+    kernel.weigh(row, &start, &gain, 1, width, row, 0);
   }
 }
 
 }  // namespace
 
-Index Extraction::cell_width() const {
-  if (second_order) return SecondOrder::pairs(layer.maps());
-  return projection ? projection->outputs() : layer.maps();
+Index PooledLayer::cell_width() const {
+  if (second_order) return SecondOrder::pairs(patches.maps());
+  return projection ? projection->outputs() : patches.maps();
 }
 
-const Winograd* Extraction::winograd_for(Index height) {
-  const Rect& patch = layer.patch;
+const Winograd* PooledLayer::winograd_for(Index height) {
+  const Rect& patch = patches.patch;
   const Index taps =
-      Winograd::best_taps(layer.filters, patch, positions(height, patch.height, patch.y));
-  return taps ? &winograds.try_emplace(taps, layer.filters, patch, taps).first->second : nullptr;
+      Winograd::best_taps(patches.filters, patch, positions(height, patch.height, patch.y));
+  return taps ? &winograds.try_emplace(taps, patches.filters, patch, taps).first->second : nullptr;
 }
 
-void extract_pooled(const Team& team, const Extraction& extraction, const Winograd* winograd,
+void extract_pooled(const Team& team, const PooledLayer& layer, const Winograd* winograd,
                     const std::vector<View>& views, const RowOutput& output) {
-  const Rect& patch = extraction.layer.patch;
+  const Rect& patch = layer.patches.patch;
   const ImageBatch& images = views[0].images;
   const double patches =
       double(views.size()) * images.height() * images.width() / patch.y / patch.x;
-  const Index width = extraction.cell_width() * views[0].pooling.cells();
-  share_jobs(team, images.count, patches * cycles_a_patch(extraction), [&](const Team& crew) {
+  const Index width = layer.cell_width() * views[0].pooling.cells();
+  share_jobs(team, images.count, patches * cycles_per_patch(layer), [&](const Team& inner_team) {
     std::vector<Extractor> extractors;
-    for (const View& view : views) extractors.emplace_back(crew, extraction, winograd, view);
+    for (const View& view : views) extractors.emplace_back(inner_team, layer, winograd, view);
     return [&, extractors = std::move(extractors),
             scratch = Buffer<float>(output.values ? 0 : width)](Index image) mutable {
       float* row = output.values ? output.values + image * width : scratch.data();

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "drivers/image/pooling.hpp"
-#include "drivers/pooled/coder.hpp"
+#include "drivers/pooled/patch_coder.hpp"
 
 namespace sf {
 
@@ -15,8 +15,8 @@ struct ContrastSettings {
   Index kept_bytes;
 };
 
-struct Extraction {
-  Layer layer;
+struct PooledLayer {
+  PatchCoding layer;
   ContrastSettings contrast;
   bool second_order;                         // pools the products of pairs of maps
   bool takes_root;                           // of the pooled values, keeping their signs
@@ -30,22 +30,22 @@ struct Extraction {
   const Winograd* winograd_for(Index height);
 };
 
-// One way of looking at all the images, such as in a mirror. Views have as many cells.
+// One version of all the images, such as the mirrored one. All views have the same number of cells.
 struct View {
   ImageBatch images;
   Pooling pooling;
 };
 
-// What becomes of an image's row, which is the mean of its views' rows.
+// How each image's row, the mean of its views' rows, is scaled and where it is written.
 struct RowOutput {
   bool unit_length;
   const float *means, *scales;  // if given, a value becomes (value - mean) / scale
-  float* values;                // [image][column]; or if null, the same as
-  std::int8_t* bytes;           // multiples of
-  float* steps;                 // one step an image
+  float* values;                // [image][column], or null to write int8 instead
+  std::int8_t* bytes;           // [image][column], in multiples of the image's step
+  float* steps;                 // one per image
 };
 
-void extract_pooled(const Team& team, const Extraction& extraction, const Winograd* winograd,
+void extract_pooled(const Team& team, const PooledLayer& layer, const Winograd* winograd,
                     const std::vector<View>& views, const RowOutput& output);
 
 }  // namespace sf

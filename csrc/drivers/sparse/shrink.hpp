@@ -33,7 +33,7 @@ bool soft_threshold(const Team& team, const T* x, Index count, T threshold, cons
 }
 
 // One step on each of `rows` rows. `ages` counts a row's steps since its momentum last restarted,
-// which it does on turning uphill (O'Donoghue and Candès 2015).
+// which happens when it points uphill (O'Donoghue and Candès 2015).
 template <class T>
 void shrink_rows(ShrinkStep<T> row, Index rows, Index width, Index weight_stride, T* ages) {
   const auto kernel = kernels<ShrinkKernels<T>>().step;

@@ -1,15 +1,15 @@
 // Turns one band of one map of codes into a sparse row of features, in one thread's scratch memory.
 #pragma once
 
-#include "drivers/histogram/layout.hpp"
+#include "drivers/histogram/block_layout.hpp"
 #include "drivers/runtime/buffer.hpp"
 #include "kernels/linear.hpp"
 
 namespace sf {
 
-class Histogrammer {
+class BandCounter {
  public:
-  Histogrammer(const Layout& layout, bool wide_codes);
+  BandCounter(const Layout& layout, bool wide_codes);
 
   // Columns count from the band's first. The row is valid until the next call.
   SparseRow build(const void* codes, const Band& band);

@@ -1,4 +1,4 @@
-#include "drivers/histogram/layout.hpp"
+#include "drivers/histogram/block_layout.hpp"
 
 #include <algorithm>
 #include <stdexcept>
@@ -79,7 +79,7 @@ Layout::Layout(Index height, Index width, int bits, const Spans& rows, const Spa
     for (Index row = 0; row < band.rows.blocks(); ++row) {
       for (Index column = 0; column < columns.blocks(); ++column) {
         const Index area = band.rows.length(row) * columns.length(column);
-        largest_area = std::max(largest_area, area);
+        max_block_area = std::max(max_block_area, area);
         band.max_entries += std::min(area, bins) * std::max<Index>(levels, 1);
         if (averaged) scales.push_back(float(1.0 / area));
       }
@@ -87,7 +87,7 @@ Layout::Layout(Index height, Index width, int bits, const Spans& rows, const Spa
     band.max_entries = std::min(band.max_entries, band.segments * bins);
     bands.push_back(std::move(band));
   }
-  require(largest_area < Index(1) << 31, "A block has over 2^31 pixels. Use smaller blocks.");
+  require(max_block_area < Index(1) << 31, "A block has over 2^31 pixels. Use smaller blocks.");
 }
 
 }  // namespace sf

@@ -1,4 +1,4 @@
-#include "drivers/histogram/histogrammer.hpp"
+#include "drivers/histogram/band_counter.hpp"
 
 #include <algorithm>
 #include <bit>
@@ -11,21 +11,21 @@ namespace {
 
 // With more bins than this for each of a block's pixels, scanning the bins costs more than it
 // saves.
-constexpr Index kMostBinsAPixel = 32;
-constexpr Index kMostScratchBytes = Index(1) << 27;
+constexpr Index kMaxBinsPerPixel = 32;
+constexpr Index kMaxScratchBytes = Index(1) << 27;
 
 }  // namespace
 
-double Histogrammer::cycles(const Layout& layout) {
-  const Index scanned = std::min(layout.bins, kMostBinsAPixel * layout.largest_area);
+double BandCounter::cycles(const Layout& layout) {
+  const Index scanned = std::min(layout.bins, kMaxBinsPerPixel * layout.max_block_area);
   return 1.5 * layout.height * layout.width + layout.blocks * (scanned / 4.0 + 10);
 }
 
-Histogrammer::Histogrammer(const Layout& layout, bool wide_codes)
+BandCounter::BandCounter(const Layout& layout, bool wide_codes)
     : layout_(layout),
       kernels_(kernels<HistogramKernels>()),
       wide_codes_(wide_codes),
-      counter_size_log2_((layout.largest_area > 0xff) + (layout.largest_area > 0xffff)),
+      counter_size_log2_((layout.max_block_area > 0xff) + (layout.max_block_area > 0xffff)),
       counters_(std::max(layout.bins, kMaxLanes * 4 >> counter_size_log2_)) {
   Index entries = 0, segments = 0;
   for (const Band& band : layout.bands) {
@@ -43,7 +43,7 @@ Histogrammer::Histogrammer(const Layout& layout, bool wide_codes)
   const Axis& columns = layout.columns;
   const Index histograms = (ring_ + 1) * Index(columns.edges.size()) + 1;
   const Index bytes = ((histograms << counter_size_log2_) + 4 * layout.pool_count) * counters_;
-  if (layout.bins <= kMostBinsAPixel * layout.largest_area && bytes <= kMostScratchBytes) {
+  if (layout.bins <= kMaxBinsPerPixel * layout.max_block_area && bytes <= kMaxScratchBytes) {
     scratch_.resize(bytes);
     for (Index cell = 0; cell < columns.cells(); ++cell) {
       column_base_.resize(columns.edges[cell + 1], std::int32_t(cell * counters_));
@@ -60,16 +60,16 @@ Histogrammer::Histogrammer(const Layout& layout, bool wide_codes)
   seen_words_.resize(divide_up(layout.bins, 64 * 64));
 }
 
-Index Histogrammer::count_entries(const void* codes, const Band& band) {
+Index BandCounter::count_entries(const void* codes, const Band& band) {
   return count(codes, band, {});
 }
 
-SparseRow Histogrammer::build(const void* codes, const Band& band) {
+SparseRow BandCounter::build(const void* codes, const Band& band) {
   return {columns_.data(), values_.data(), build(codes, band, 0, columns_.data(), values_.data())};
 }
 
-Index Histogrammer::build(const void* codes, const Band& band, std::int32_t first_column,
-                          std::int32_t* columns, float* values) {
+Index BandCounter::build(const void* codes, const Band& band, std::int32_t first_column,
+                         std::int32_t* columns, float* values) {
   const Index size = count(codes, band, {columns, values, first_column, ends_.data()});
   if (layout_.norm == Norm::tied_rank) {
     for (Index segment = 0, begin = 0; segment < band.segments; begin = ends_[segment++]) {
@@ -83,7 +83,7 @@ Index Histogrammer::build(const void* codes, const Band& band, std::int32_t firs
   return size;
 }
 
-Index Histogrammer::count(const void* codes, const Band& band, SparseOutput output) {
+Index BandCounter::count(const void* codes, const Band& band, SparseOutput output) {
   if (scratch_.empty()) {
     if (!output.columns) output = {columns_.data(), values_.data(), 0, ends_.data()};
     return wide_codes_ ? count_directly(static_cast<const std::uint16_t*>(codes), band, output)
@@ -106,7 +106,7 @@ Index Histogrammer::count(const void* codes, const Band& band, SparseOutput outp
 
 // Two levels of bitmap say which bins are in use, so the cost follows the pixels, not the bins.
 template <class Code>
-Index Histogrammer::count_directly(const Code* codes, const Band& band, SparseOutput output) {
+Index BandCounter::count_directly(const Code* codes, const Band& band, SparseOutput output) {
   const auto for_each_code = [&](Index block, auto visit) {
     const auto [top, bottom] = band.rows.spans[block / layout_.columns.blocks()];
     const auto [left, right] = layout_.columns.spans[block % layout_.columns.blocks()];
@@ -155,7 +155,7 @@ Index Histogrammer::count_directly(const Code* codes, const Band& band, SparseOu
 }
 
 // Replaces values by their ranks, counted from 1. Equal values share the mean of theirs.
-void Histogrammer::rank(float* values, Index size) {
+void BandCounter::rank(float* values, Index size) {
   if (size == 0) return;
   const float largest = *std::max_element(values, values + size);
   if (layout_.scales.empty() && largest <= 8 * size + 64) {

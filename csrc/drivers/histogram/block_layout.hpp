@@ -41,7 +41,7 @@ struct Layout {
   Index map_width() const { return (pool_count ? pool_count : blocks) * bins; }
   float scale(Index block) const { return scales.empty() ? 1.0f : scales[block]; }
 
-  Index height, width, bins, blocks, largest_area = 0;
+  Index height, width, bins, blocks, max_block_area = 0;
   Axis columns;
   std::vector<Band> bands;
   std::vector<float> scales;  // one over each block's area, or empty for plain counts

@@ -1,4 +1,4 @@
-#include "drivers/linear/pairs.hpp"
+#include "drivers/linear/pair_distances.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -10,21 +10,21 @@
 namespace sf {
 namespace {
 
-constexpr double kCyclesATask = 1e5;
+constexpr double kCyclesPerTask = 1e5;
 
 // `distance(row)` may own scratch memory, since each thread has its own copy.
 template <class Distance>
 void for_each_pair(const Team& team, const Features& a, Distance distance, double* distances) {
-  const Index rows_a_task = Index(kCyclesATask / (a.cycles_a_row + 20)) + 1;
-  team.run(divide_up(a.samples, rows_a_task), a.cycles_a_row * a.samples, [&] {
+  const Index rows_per_task = Index(kCyclesPerTask / (a.cycles_per_row + 20)) + 1;
+  team.run(divide_up(a.samples, rows_per_task), a.cycles_per_row * a.samples, [&] {
     return [&, distance](Index task) mutable {
-      const Index end = std::min(a.samples, (task + 1) * rows_a_task);
-      for (Index row = task * rows_a_task; row < end; ++row) distances[row] = distance(row);
+      const Index end = std::min(a.samples, (task + 1) * rows_per_task);
+      for (Index row = task * rows_per_task; row < end; ++row) distances[row] = distance(row);
     };
   });
 }
 
-// Lines two sparse rows up as dense ones over the columns that either has.
+// Expands two sparse rows into dense ones over the union of their columns.
 class Aligner {
  public:
   Aligner(const SparseFeatures& a, const SparseFeatures& b)
@@ -44,7 +44,7 @@ class Aligner {
       for (Index i = 0; i < x.size; ++i) table[x.columns[i] - x.first_column] = x.values[i];
       take(y, first.data() + count);
       std::copy_n(y.values, y.size, second.data() + count);
-      // What the second row has not taken is the first's alone.
+      // The remaining entries are in the first row only.
       take(x, first.data() + count + y.size);
       std::fill_n(second.data() + count + y.size, x.size, 0.0f);
       count += x.size + y.size;

@@ -1,4 +1,4 @@
-#include "drivers/conv/moments.hpp"
+#include "drivers/conv/patch_moments.hpp"
 
 #include <cmath>
 
@@ -65,7 +65,7 @@ class ZoneSums {
     return tile.height == rows_.length && tile.width == columns_.length;
   }
 
-  void add(Window<const float> map, Index channel_stride) {
+  void add(PlaneView<const float> map, Index channel_stride) {
     for (Index c = 0; c < channels_; ++c, map.data += channel_stride) {
       double* plane = &planes_[origin_ + (held_ * channels_ + c) * plane_stride_];
       kernels<PixelKernels>().copy_doubles(map, plane, pitch_, 0);
@@ -88,7 +88,7 @@ class ZoneSums {
           for (Index j = 0; j + dx < width; ++j) {
             const Index row = a / width * area + i * width + j + dx;
             const Index column = b / (2 * height - 1) * area + (i + dy) * width + j;
-            // With no shift to the right, both orders of a pair come up.
+            // With dx = 0, each pair occurs in both orders.
             if (dx == 0 && row < column) continue;
             const double value = box_sum(i, j);
             second[row * size + column] += value;
@@ -105,10 +105,11 @@ class ZoneSums {
   }
 
  private:
-  // Small planes wait for one another, so that a border row's sums stay in registers for longer.
+  // Small planes are collected and processed together, so that a border row's sums stay in
+  // registers for longer.
   static constexpr Index kHeldPixels = 16384;
-  // What the anchors of one call touch should stay in the first-level cache.
-  static constexpr std::size_t kAnchorsACall = 64;
+  // What the anchors of one call touch should stay in the L1 cache.
+  static constexpr std::size_t kAnchorsPerCall = 64;
 
   void multiply() {
     for (Index row = 0; row < rows_.count(); ++row) {
@@ -120,7 +121,7 @@ class ZoneSums {
             for (Index y = rows_.starts[row]; y < rows_.starts[row + 1]; ++y) {
               anchors_.push_back(top + y * pitch_);
             }
-            if (anchors_.size() >= kAnchorsACall) multiply_anchors(sums);
+            if (anchors_.size() >= kAnchorsPerCall) multiply_anchors(sums);
           }
         }
         if (!anchors_.empty()) multiply_anchors(sums);
@@ -175,8 +176,8 @@ class ZoneSums {
 };
 
 // A task is long enough to hide the cost of combining zones, and short enough to interrupt.
-constexpr double kPixelsATask = 1 << 17;
-constexpr double kMostCyclesATask = 4e8;
+constexpr double kPixelsPerTask = 1 << 17;
+constexpr double kMaxCyclesPerTask = 4e8;
 constexpr Index kPartialDoubles = Index(1) << 22;
 
 }  // namespace
@@ -195,10 +196,10 @@ void add_patch_moments(const Team& team, const Network& network, const ImageBatc
   };
   const Index items = tiles.count() * images.count;
   const double pixels = with_overlap(tiles[0]).area();
-  const double cycles = pixels * (cycles_a_pixel(network) + maps * (channels * size / 6.0 + 0.5));
-  const Index items_a_task =
-      Index(std::ceil(std::min(kPixelsATask / pixels, kMostCyclesATask / cycles)));
-  const Index tasks = divide_up(items, items_a_task);
+  const double cycles = pixels * (cycles_per_pixel(network) + maps * (channels * size / 6.0 + 0.5));
+  const Index items_per_task =
+      Index(std::ceil(std::min(kPixelsPerTask / pixels, kMaxCyclesPerTask / cycles)));
+  const Index tasks = divide_up(items, items_per_task);
 
   // Each task has its own partial sums, which are added in order, a bounded number at a time.
   const Index threads = team.threads_for(cycles * items);
@@ -216,11 +217,11 @@ void add_patch_moments(const Team& team, const Network& network, const ImageBatc
             zones[group].drain(&partials[task * total_size + group * group_size]);
           }
         };
-        const Cascade::MapSink sink = [&](Index map, Window<const float> values) {
+        const Cascade::MapSink sink = [&](Index map, PlaneView<const float> values) {
           zones[per_map ? map : 0].add(values, cascade.plane_stride());
         };
-        const Index begin = (first + task) * items_a_task;
-        for (Index item = begin; item < std::min(items, begin + items_a_task); ++item) {
+        const Index begin = (first + task) * items_per_task;
+        for (Index item = begin; item < std::min(items, begin + items_per_task); ++item) {
           const Rect tile = with_overlap(tiles[item / images.count]);
           if (zones.empty() || !zones[0].fits(tile)) {
             if (item > begin) drain();

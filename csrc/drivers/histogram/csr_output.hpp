@@ -5,13 +5,13 @@
 
 #include <map>
 
-#include "drivers/histogram/codes.hpp"
-#include "drivers/histogram/layout.hpp"
+#include "drivers/histogram/block_layout.hpp"
+#include "drivers/histogram/code_array.hpp"
 #include "drivers/runtime/team.hpp"
 
 namespace sf {
 
-// `sizes` has one entry a piece.
+// `sizes` has one entry per piece.
 void count_entries(const Team& team, const Layout& layout, const CodeArray& codes,
                    std::int64_t* sizes);
 
@@ -34,7 +34,7 @@ class StagedEntries {
     std::vector<std::int32_t> columns;
     std::vector<float> values;
   };
-  std::map<Index, Run> runs_;  // by the piece that they end before
+  std::map<Index, Run> runs_;  // keyed by the index after their last piece
 };
 
 }  // namespace sf

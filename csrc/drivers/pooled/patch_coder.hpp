@@ -8,43 +8,35 @@
 
 namespace sf {
 
-// For triangle, nearest and locally_linear, a filter's response is its atom's squared distance from
-// the whitened patch, less that patch's squared norm. `linear` keeps the responses. With `given`,
-// the images' channels are the codes, and the filters have no weights.
-enum class Coding {
-  rectifier,
-  soft_threshold,
-  cosine,
-  triangle,
-  nearest,
-  locally_linear,
-  linear,
-  given
-};
+// For triangle, vq and llc, a filter's response is its atom's squared distance from
+// the whitened patch, minus that patch's squared norm. `linear` keeps the responses. With `sparse`,
+// the caller has solved for the codes: they are the images' channels, and the filters have no
+// weights.
+enum class Coding { rectifier, soft_threshold, cosine, triangle, vq, llc, linear, sparse };
 
-struct Layer {
+struct PatchCoding {
   Rect patch;                       // its y and x are the strides
   float contrast_floor;             // added to a patch's variance; 0 leaves patches as they are
   Affine filters;                   // of zero mean, if patches are normalised
   std::optional<Affine> whitening;  // for the codings that need the whitened patch's norm
   Coding coding;
-  float parameter;     // the rectifier's slope, the threshold, or the ridge of locally_linear
-  Index neighbours;    // for locally_linear, with
+  float parameter;     // the rectifier's slope, the threshold, or the ridge of llc
+  Index neighbours;    // for llc, with
   const float* atoms;  // (filters, inputs)
 
   bool is_two_sided() const { return coding == Coding::soft_threshold || coding == Coding::cosine; }
   Index maps() const { return filters.outputs() * (is_two_sided() ? 2 : 1); }
 };
 
-class Coder {
+class PatchCoder {
  public:
-  Coder(const Layer& layer, const Winograd* winograd, const ImageBatch& images)
-      : layer_(layer), winograd_(winograd), images_(images) {}
+  PatchCoder(const PatchCoding& settings, const Winograd* winograd, const ImageBatch& images)
+      : settings_(settings), winograd_(winograd), images_(images) {}
 
   // Writes one row of codes for each position of the tile. There must be room for whole strips.
   void code(Index image, Rect tile, float* codes, Index pitch);
-  // With the rectifier: the spread of each of those rows.
-  const Spread* spreads() const { return spreads_.data(); }
+  // With the rectifier: the mean and variance of each of those rows.
+  const MeanAndVariance* moments() const { return moments_.data(); }
 
  private:
   void load(Index image, Rect tile, Index rows);
@@ -53,13 +45,13 @@ class Coder {
   void copy_codes(Index image, Rect tile, float* codes, Index pitch) const;
   void respond(Index image, Rect tile, float* responses, Index pitch);
 
-  const Layer& layer_;
+  const PatchCoding& settings_;
   const Winograd* winograd_;
   const ImageBatch& images_;
   Index plane_width_ = 0, plane_stride_ = 0;
   Buffer<float> planes_, patches_, whitened_, gains_, row_gains_;
   std::vector<Index> runs_, offsets_;  // from a patch's corner to its rows, and to its values
-  std::vector<Spread> spreads_;
+  std::vector<MeanAndVariance> moments_;
   Winograd::Scratch scratch_;
 };
 

@@ -5,7 +5,7 @@
 
 namespace sf {
 
-// Chi-square, or one less the cosine. A distance is not finite if its rows have values that the
+// Chi-square, or one minus the cosine. A distance is not finite if its rows have values that the
 // metric cannot take. Both matrices have one shape.
 void pair_distances(const Team& team, const DenseFeatures& a, const DenseFeatures& b,
                     bool chi_square, double* distances);

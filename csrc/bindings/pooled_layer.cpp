@@ -2,7 +2,7 @@
 #include "bindings/pooling.hpp"
 #include "drivers/pooled/contrast.hpp"
 #include "drivers/pooled/extractor.hpp"
-#include "drivers/pooled/local_coding.hpp"
+#include "drivers/pooled/llc.hpp"
 
 namespace sf {
 namespace {
@@ -21,11 +21,11 @@ void require_window(Index window) {
   require(window > 0 && window % 2 == 1 && window < 1024, "the window must be small and odd");
 }
 
-Extraction make_extraction(Index channels, Pair size, Pair stride, float contrast_floor,
-                           const AffineArrays& filters, const AffineArrays& whitening, int coding,
-                           float parameter, Index neighbours, const Output<float>& atoms,
-                           Index contrast_window, Index kept_bytes, bool second_order,
-                           bool takes_root, const std::optional<AffineArrays>& projection) {
+PooledLayer make_extraction(Index channels, Pair size, Pair stride, float contrast_floor,
+                            const AffineArrays& filters, const AffineArrays& whitening, int coding,
+                            float parameter, Index neighbours, const Output<float>& atoms,
+                            Index contrast_window, Index kept_bytes, bool second_order,
+                            bool takes_root, const std::optional<AffineArrays>& projection) {
   require(std::min({channels, size[0], size[1], stride[0], stride[1]}) > 0 &&
               std::max({channels, size[0], size[1]}) <= 1 << 20 &&
               std::max(stride[0], stride[1]) <= 2 * kMaxSide,
@@ -33,27 +33,26 @@ Extraction make_extraction(Index channels, Pair size, Pair stride, float contras
   require(coding >= 0 && coding <= int(Coding::given), "there is no such coding");
   const bool is_given = Coding(coding) == Coding::given;
   const Index inputs = is_given ? 0 : channels * size[0] * size[1];
-  Extraction extraction{{{stride[0], stride[1], size[0], size[1]},
-                         contrast_floor,
-                         make_affine(filters, inputs, !is_given && contrast_floor > 0),
-                         {},
-                         Coding(coding),
-                         parameter,
-                         neighbours,
-                         atoms.data()},
-                        {contrast_window, kept_bytes},
-                        second_order,
-                        takes_root,
-                        {}};
-  Layer& layer = extraction.layer;
+  PooledLayer extraction{{{stride[0], stride[1], size[0], size[1]},
+                          contrast_floor,
+                          make_affine(filters, inputs, !is_given && contrast_floor > 0),
+                          {},
+                          Coding(coding),
+                          parameter,
+                          neighbours,
+                          atoms.data()},
+                         {contrast_window, kept_bytes},
+                         second_order,
+                         takes_root,
+                         {}};
+  PatchCoding& layer = extraction.layer;
   if (layer.coding == Coding::cosine || layer.coding == Coding::triangle ||
-      layer.coding == Coding::locally_linear) {
+      layer.coding == Coding::llc) {
     require(whitening.second.size() == inputs, "the coding needs a whitening");
     layer.whitening.emplace(make_affine(whitening, inputs, false));
   }
-  require(layer.coding != Coding::locally_linear ||
-              (atoms.size() == filters.first.size() && neighbours > 0 &&
-               neighbours <= std::min(kMaxNeighbours, layer.maps())),
+  require(layer.coding != Coding::llc || (atoms.size() == filters.first.size() && neighbours > 0 &&
+                                          neighbours <= std::min(kMaxNeighbours, layer.maps())),
           "the coding needs atoms, and no more neighbours than those");
   if (contrast_window != 0) {
     require_window(contrast_window);
@@ -67,7 +66,7 @@ Extraction make_extraction(Index channels, Pair size, Pair stride, float contras
   return extraction;
 }
 
-View make_view(const Layer& layer, const py::array& array, const LevelArrays& levels,
+View make_view(const PatchCoding& layer, const py::array& array, const LevelArrays& levels,
                bool takes_maximum) {
   const ImageBatch images = image_batch(array);
   const Rect& patch = layer.patch;
@@ -83,7 +82,7 @@ View make_view(const Layer& layer, const py::array& array, const LevelArrays& le
 }
 
 // `out` is float32, or int8 if `steps` are given.
-void extract(Extraction& extraction, const std::vector<std::pair<py::array, LevelArrays>>& arrays,
+void extract(PooledLayer& extraction, const std::vector<std::pair<py::array, LevelArrays>>& arrays,
              bool takes_maximum, bool unit_length, const std::optional<AffineArrays>& standard,
              py::array out, std::optional<Output<float>> steps, int threads) {
   require(!arrays.empty() && !(takes_maximum && extraction.second_order),
@@ -132,9 +131,9 @@ Output<float> normalize_maps(const py::array& array, Index window, int threads) 
 
 }  // namespace
 
-void bind_extraction(py::module_& module) {
+void bind_pooled_layer(py::module_& module) {
   using namespace py::literals;
-  py::class_<Extraction>(module, "Extraction")
+  py::class_<PooledLayer>(module, "PooledLayer")
       .def(py::init(&make_extraction), "channels"_a, "size"_a, "stride"_a, "contrast_floor"_a,
            "filters"_a, "whitening"_a, "coding"_a, "parameter"_a, "neighbours"_a,
            "atoms"_a.noconvert(), "contrast_window"_a, "kept_bytes"_a, "second_order"_a,
