@@ -21,7 +21,7 @@ function(locate_in_distribution result distribution file)
   set(${result} "${path}" PARENT_SCOPE)
 endfunction()
 
-find_package(xsimd 14 CONFIG QUIET)
+find_package(xsimd 14.1 CONFIG QUIET)
 if(NOT xsimd_FOUND)
   locate_in_distribution(xsimd_headers pythran pythran)
   add_library(xsimd INTERFACE)
@@ -68,6 +68,7 @@ check_cxx_source_compiles([[
 
 add_instruction_set(baseline)
 if(SF_TARGETS_X86_64)
+  # csrc/drivers/runtime/dispatch.cpp must test the CPU for every extension that is enabled here.
   target_compile_definitions(_core PRIVATE SF_HAS_AVX)
   if(MSVC)
     set(avx2_flags /arch:AVX2)

@@ -10,9 +10,6 @@
 
 namespace sf {
 
-// The side of an image is limited so that offsets inside a tile fit 32 bits.
-constexpr Index kMaxSide = Index(1) << 30;
-
 inline bool is_aligned(const py::array& array) {
   return array.flags() & py::detail::npy_api::NPY_ARRAY_ALIGNED_;
 }

@@ -1,10 +1,12 @@
 // What every binding needs: array types, argument checks, and a team that runs without the GIL.
 #pragma once
 
+#include <pybind11/native_enum.h>
 #include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include "drivers/runtime/require.hpp"
 #include "drivers/runtime/team.hpp"
 
 namespace sf {
@@ -18,11 +20,6 @@ using Input = py::array_t<T, py::array::c_style | py::array::forcecast>;
 // An array that is written. As an argument it must be bound with `noconvert()`.
 template <class T>
 using Output = py::array_t<T, py::array::c_style>;
-
-// Python words the errors that users see. These checks keep a slip there from reaching memory.
-inline void require(bool condition, const char* message) {
-  if (!condition) throw py::value_error(message);
-}
 
 // Calls `body(team)` with the GIL released. The team answers Ctrl-C.
 template <class Body>

@@ -64,13 +64,18 @@ void bind_writer(py::class_<Layout>& layout) {
 }  // namespace
 
 void bind_histograms(py::module_& module) {
+  py::native_enum<Norm>(module, "Norm", "enum.Enum")
+      .value("none", Norm::none)
+      .value("l2", Norm::l2)
+      .value("hellinger", Norm::hellinger)
+      .value("tied_rank", Norm::tied_rank)
+      .finalize();
   py::class_<Layout> layout(module, "Layout");
   layout.def(
       py::init([](Index height, Index width, int bits, const Spans& rows, const Spans& columns,
-                  bool averaged, const Input<std::int32_t>& pools, Index pool_count, int norm) {
-        require(norm >= 0 && norm <= int(Norm::tied_rank), "unknown norm");
+                  bool averaged, const Input<std::int32_t>& pools, Index pool_count, Norm norm) {
         return Layout(height, width, bits, rows, columns, averaged,
-                      {pools.data(), pools.data() + pools.size()}, pool_count, Norm(norm));
+                      {pools.data(), pools.data() + pools.size()}, pool_count, norm);
       }));
   layout.def_property_readonly("map_width", &Layout::map_width);
   layout.def_property_readonly("max_entries", [](const Layout& self) {

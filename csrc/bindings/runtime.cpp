@@ -1,6 +1,7 @@
 #include "bindings/common.hpp"
 #include "drivers/runtime/dispatch.hpp"
 #include "kernels/peak.hpp"
+#include "kernels/pixels.hpp"
 
 // threadpoolctl tells this library from others named _core by this symbol.
 extern "C" PYBIND11_EXPORT void shallowfast_core() {}
@@ -8,6 +9,7 @@ extern "C" PYBIND11_EXPORT void shallowfast_core() {}
 namespace sf {
 
 void bind_runtime(py::module_& module) {
+  module.attr("MAX_PIXEL") = kMaxPixel;
   module.def("supported_isas", supported_isas);
   module.def("active_isa", active_isa_name);
   module.def("set_isa", set_isa);

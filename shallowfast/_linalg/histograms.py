@@ -19,7 +19,7 @@ from shallowfast._support.checks import (
 from shallowfast._support.runtime import require_memory
 
 DEFAULT_GRID = (4, 4)
-NORMS = (None, "l2", "hellinger", "tied_rank")  # in the order of the compiled core's
+NORMS = (None, "l2", "hellinger", "tied_rank")
 MAX_PYRAMID_LEVEL = 64
 _MOST_STAGED_ENTRIES = 2**24
 _LARGEST_INT32 = 2**31 - 1
@@ -96,7 +96,7 @@ def _make_layout(blocks: Blocks, height: int, width: int, bits: int) -> _core.La
         )
         pools[:, :, index] = pool_count + row[:, None] * level + column
         pool_count += level * level
-    averaged, norm = blocks.size is None, NORMS.index(blocks.norm)
+    averaged, norm = blocks.size is None, _core.Norm[blocks.norm or "none"]
     return _core.Layout(
         height, width, bits, rows.tolist(), columns.tolist(), averaged, pools, pool_count, norm
     )

@@ -10,6 +10,9 @@
 
 namespace sf {
 
+// The side of an image is limited so that offsets inside a tile fit 32 bits.
+constexpr Index kMaxSide = Index(1) << 30;
+
 struct Rect {
   Index y, x, height, width;
 

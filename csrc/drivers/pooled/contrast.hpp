@@ -5,10 +5,15 @@
 #pragma once
 
 #include "drivers/conv/cascade.hpp"
+#include "drivers/runtime/require.hpp"
 #include "drivers/runtime/scratch.hpp"
 #include "drivers/runtime/team.hpp"
 
 namespace sf {
+
+inline void require_contrast_window(Index window) {
+  require(window > 0 && window % 2 == 1 && window < 1024, "the window must be small and odd");
+}
 
 class Contrast {
  public:

@@ -19,8 +19,6 @@ constexpr Index kTileValues = 20000;
 // thread's codes in a wave.
 constexpr Index kWaveBytesPerThread = Index(1) << 22;
 
-Index positions(Index length, Index size, Index stride) { return (length - size) / stride + 1; }
-
 double cycles_per_patch(const PooledLayer& layer) {
   const PatchCoding& patches = layer.patches;
   const double pooling = layer.second_order ? SecondOrder::pairs(patches.maps()) / 8.0 : 0;
@@ -37,8 +35,8 @@ class Extractor {
         layer_(layer),
         patches_(layer.patches),
         pooling_(view.pooling),
-        height_(positions(view.images.height(), patches_.patch.height, patches_.patch.y)),
-        width_(positions(view.images.width(), patches_.patch.width, patches_.patch.x)),
+        height_(layer.map_size(view.images)[0]),
+        width_(layer.map_size(view.images)[1]),
         // An odd number of cache lines spreads the rows over all cache sets.
         pitch_((divide_up(patches_.maps(), kMaxLanes) | 1) * kMaxLanes),
         threads_(inner_team.threads_for(double(height_) * width_ * cycles_per_patch(layer))),
@@ -46,7 +44,6 @@ class Extractor {
         second_orders_(threads_),
         totals_(pooling_.cells() *
                 (layer.second_order ? SecondOrder::square_size(patches_.maps()) : pitch_)) {
-    const ContrastSettings& contrast = layer.contrast;
     const Index strip = winograd ? winograd->rows() : 1;
     const Index area = std::max(kMinTileArea, kTileValues / pitch_);
     tile_width_ =
@@ -60,9 +57,9 @@ class Extractor {
     const Index tile_bytes = tile_size_ * sizeof(float);
     wave_ =
         std::min(tiles_, threads_ == 1 ? 1 : threads_ * divide_up(kWaveBytesPerThread, tile_bytes));
-    if (contrast.window > 0) {
-      contrast_.emplace(1, height_, width_, contrast.window);
-      if (tiles_ * tile_bytes <= threads_ * contrast.kept_bytes) wave_ = tiles_;
+    if (layer.contrast_window > 0) {
+      contrast_.emplace(1, height_, width_, layer.contrast_window);
+      if (tiles_ * tile_bytes <= threads_ * layer.kept_bytes) wave_ = tiles_;
     }
     codes_.resize(wave_ * tile_size_);
   }
@@ -208,18 +205,6 @@ void finish_row(const RowOutput& output, Index image, Index views, Index width, 
 }
 
 }  // namespace
-
-Index PooledLayer::cell_width() const {
-  if (second_order) return SecondOrder::pairs(patches.maps());
-  return projection ? projection->outputs() : patches.maps();
-}
-
-const Winograd* PooledLayer::winograd_for(Index height) {
-  const Rect& patch = patches.patch;
-  const Index taps =
-      Winograd::best_taps(patches.filters, patch, positions(height, patch.height, patch.y));
-  return taps ? &winograds.try_emplace(taps, patches.filters, patch, taps).first->second : nullptr;
-}
 
 void extract_pooled(const Team& team, const PooledLayer& layer, const Winograd* winograd,
                     const std::vector<View>& views, const RowOutput& output) {

@@ -16,7 +16,7 @@ void code_llc(const PatchCoding& settings, const float* whitened, float* respons
   const Index atoms = settings.filters.outputs(), size = settings.filters.inputs(),
               k = settings.neighbours;
   const auto step_to = [&](Index atom) {
-    return Patch(settings.atoms + atom * size, size) - Patch(whitened, size);
+    return Patch(settings.atoms.data() + atom * size, size) - Patch(whitened, size);
   };
 
   Index nearest[kMaxNeighbours];

@@ -20,9 +20,9 @@ struct PatchCoding {
   Affine filters;                   // of zero mean, if patches are normalised
   std::optional<Affine> whitening;  // for the codings that need the whitened patch's norm
   Coding coding;
-  float parameter;     // the rectifier's slope, the threshold, or the ridge of llc
-  Index neighbours;    // for llc, with
-  const float* atoms;  // (filters, inputs)
+  float parameter;           // the rectifier's slope, the threshold, or the ridge of llc
+  Index neighbours;          // for llc
+  std::vector<float> atoms;  // for llc: (filters, inputs)
 
   bool is_two_sided() const { return coding == Coding::soft_threshold || coding == Coding::cosine; }
   Index maps() const { return filters.outputs() * (is_two_sided() ? 2 : 1); }

@@ -8,19 +8,37 @@
 namespace sf {
 namespace {
 
-std::atomic<Isa> active{Isa(supported_isas().size() - 1)};
+// Each test lists every extension that CMakeLists.txt enables for that instruction set, or that
+// those flags imply. A virtual machine can mask any one of them.
+Isa detect_isa() {
+#ifdef SF_HAS_AVX
+  const xsimd::x86_cpu_features cpu;
+  if (!(cpu.sse3() && cpu.ssse3() && cpu.sse4_1() && cpu.sse4_2() && cpu.popcnt() && cpu.avx() &&
+        cpu.avx2() && cpu.fma3() && cpu.bmi1() && cpu.bmi2())) {
+    return Isa::baseline;
+  }
+  constexpr auto kAvx512vl = xsimd::x86_cpuid_leaf7::ebx(31);  // xsimd has no name for it
+  if (!(cpu.avx512f() && cpu.avx512cd() && cpu.avx512dq() && cpu.avx512bw() &&
+        xsimd::x86_cpuid_leaf7::read().all_bits_set<kAvx512vl>())) {
+    return Isa::avx2;
+  }
+  return cpu.avx512vnni_bw() ? Isa::avx512_vnni : Isa::avx512;
+#else
+  return Isa::baseline;
+#endif
+}
+
+const Isa detected = detect_isa();
+// VNNI is not chosen by name: it comes with AVX-512.
+const Isa fastest = std::min(detected, Isa::avx512);
+std::atomic<Isa> active{fastest};
 std::atomic<bool> vnni_allowed{true};
 
 }  // namespace
 
 std::vector<std::string> supported_isas() {
-  std::vector<std::string> names{"baseline"};
-#ifdef SF_HAS_AVX
-  const auto cpu = xsimd::available_architectures();
-  if (!cpu.fma3_avx2) return names;
-  names.push_back("avx2");
-  if (cpu.avx512bw && cpu.avx512dq && cpu.avx512cd) names.push_back("avx512");
-#endif
+  std::vector<std::string> names{"baseline", "avx2", "avx512"};
+  names.resize(int(fastest) + 1);
   return names;
 }
 
@@ -28,7 +46,7 @@ Isa active_isa() { return active.load(std::memory_order_relaxed); }
 
 std::string active_isa_name() { return supported_isas()[int(active_isa())]; }
 
-bool uses_vnni() { return vnni_allowed && xsimd::available_architectures().avx512vnni_bw; }
+bool uses_vnni() { return vnni_allowed && detected == Isa::avx512_vnni; }
 
 void allow_vnni(bool allowed) { vnni_allowed = allowed; }
 

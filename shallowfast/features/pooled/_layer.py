@@ -15,8 +15,6 @@ from shallowfast._linalg.spectra import covariance
 from shallowfast._support.tasks import even_slices, map_tasks, threads_for
 from shallowfast.ops import extract_patches, lasso
 
-# In the order of the compiled core's.
-_CODINGS = ("rectifier", "soft_threshold", "cosine", "triangle", "vq", "llc", "linear", "sparse")
 _BY_DISTANCE = ("triangle", "vq", "llc")
 # Contrast normalisation keeps an image's maps up to this size, and convolves twice beyond it.
 KEPT_BYTES = 2**26
@@ -26,7 +24,7 @@ _FLOOR_ROWS = 4096
 _LASSO_TOL = 1e-3
 _ROWS_A_STEP = 2048
 
-_extractions: dict[int, tuple[list[Any], _core.Extraction]] = {}
+_extractions: dict[int, tuple[list[Any], _core.PooledLayer]] = {}
 
 
 @dataclass(frozen=True)
@@ -153,7 +151,7 @@ class Layer:
         return self.n_maps if self.projection is None else len(self.projection)
 
     @functools.cached_property
-    def _extraction(self) -> _core.Extraction:
+    def _extraction(self) -> _core.PooledLayer:
         """Laying the filters out takes longer than a small image does, so the result is kept.
 
         It is kept outside the estimator, for as long as the filters live and nothing changes.
@@ -166,16 +164,16 @@ class Layer:
             _extractions[key] = state, (extraction := self._lay_out())
         return extraction
 
-    def _lay_out(self) -> _core.Extraction:
+    def _lay_out(self) -> _core.PooledLayer:
         is_fused = self.coding.name != "sparse"
-        return _core.Extraction(
+        return _core.PooledLayer(
             channels=self.filters.shape[1],
             size=self.filters.shape[2:] if is_fused else (1, 1),
             stride=self.stride if is_fused else (1, 1),
             contrast_floor=self.contrast_floor,
             filters=(self.filters if is_fused else self.filters[:0], self.biases),
             whitening=_affine(self.whitening),
-            coding=_CODINGS.index(self.coding.name),
+            coding=_core.Coding[self.coding.name],
             parameter=self.coding.parameter,
             neighbours=min(self.coding.neighbours, len(self.filters)),
             atoms=self.atoms.copy() if self.coding.name == "llc" else np.empty(0, np.float32),
