@@ -2,8 +2,6 @@
 
 #include "bindings/arrays.hpp"
 #include "drivers/conv/patch_moments.hpp"
-#include "drivers/conv/strip_runner.hpp"
-#include "drivers/conv/word_runner.hpp"
 
 namespace sf {
 namespace {
@@ -11,20 +9,22 @@ namespace {
 // One (banks, filters, channels, height, width) array per stage.
 using Filters = std::vector<Input<float>>;
 
-Network make_network(const Filters& filters, const ImageBatch& images, bool separable) {
-  Network network;
+std::vector<FilterBanks> stages_of(const Filters& filters, const ImageBatch& images) {
+  std::vector<FilterBanks> stages;
+  Index maps = 1;
   for (const auto& stage : filters) {
     require(stage.ndim() == 5 && stage.size() > 0, "a stage's filters must be a 5-D array");
     const FilterBanks banks{stage.data(),   stage.shape(0), stage.shape(1),
                             stage.shape(2), stage.shape(3), stage.shape(4)};
-    require(banks.channels == (network.empty() ? images.channels() : 1),
+    require(banks.channels == (stages.empty() ? images.channels() : 1),
             "filters must have as many channels as their input");
-    require(banks.banks == 1 || banks.banks == map_count(network, network.size()),
+    require(banks.banks == 1 || banks.banks == maps,
             "a stage must have one bank, or one for each input map");
-    network.emplace_back(banks, separable);
-    require(map_count(network, network.size()) < kMaxSide, "the network makes too many maps");
+    maps *= banks.filters;
+    require(maps < kMaxSide, "the network makes too many maps");
+    stages.push_back(banks);
   }
-  return network;
+  return stages;
 }
 
 void require_patch(const ImageBatch& images, Index height, Index width) {
@@ -35,7 +35,7 @@ void require_patch(const ImageBatch& images, Index height, Index width) {
 Output<float> correlate_images(const py::array& array, const Filters& filters, bool separable,
                                int threads) {
   const ImageBatch images = image_batch(array);
-  const Network network = make_network(filters, images, separable);
+  const Network network = make_network(stages_of(filters, images), separable);
   Output<float> maps(
       {images.count, map_count(network, network.size()), images.height(), images.width()});
   float* data = maps.mutable_data();
@@ -46,11 +46,8 @@ Output<float> correlate_images(const py::array& array, const Filters& filters, b
 void encode_images(const py::array& array, const Filters& filters, bool separable, bool as_bytes,
                    const py::array& out, int threads) {
   const ImageBatch images = image_batch(array);
-  Network network = make_network(filters, images, separable);
-  for (Stage& stage : network) {
-    if (as_bytes) use_words(stage);
-    if (stage.method == Stage::kTaps) use_strips_if_faster(stage, images.height(), images.width());
-  }
+  const Network network = make_hash_network(stages_of(filters, images), separable, as_bytes,
+                                            images.height(), images.width());
   const CodeArray codes = code_array(out);
   require(out.writeable() && !network.empty() && network.back().filters <= 8 * codes.item_size() &&
               codes.count == images.count && codes.maps == map_count(network, network.size() - 1) &&
@@ -85,7 +82,7 @@ Output<float> patches_of(const py::array& array, Index height, Index width, Inde
 Output<double> moments_of(const py::array& array, const Filters& filters, bool separable,
                           Index height, Index width, bool per_map, int threads) {
   const ImageBatch images = image_batch(array);
-  const Network network = make_network(filters, images, separable);
+  const Network network = make_network(stages_of(filters, images), separable);
   require_patch(images, height, width);
   const Index size = (network.empty() ? images.channels() : 1) * height * width;
   Output<double> totals({per_map ? map_count(network, network.size()) : 1, 1 + size, size});

@@ -19,9 +19,22 @@ void take_steps(const float* plane, Index pitch, float* right, float* down, Inde
   }
 }
 
+void window_maxima(const float* plane, Index stride, Index length, float gain,
+                   const std::uint32_t* mask, float* maxima, Index count) {
+  for (Index i = 0; i < count; i += 2 * kLanes) {
+    Floats first = simd::abs(load(plane + i)), second = simd::abs(load(plane + i + kLanes));
+    for (Index k = 1; k < length; ++k) {
+      first = simd::max(first, simd::abs(load(plane + i + k * stride)));
+      second = simd::max(second, simd::abs(load(plane + i + k * stride + kLanes)));
+    }
+    store(maxima + i, first * gain & simd::bitwise_cast<float>(load(mask + i)));
+    store(maxima + i + kLanes, second * gain & simd::bitwise_cast<float>(load(mask + i + kLanes)));
+  }
+}
+
 }  // namespace
 
-SF_DEFINE_KERNELS(ConvolutionKernels, kLanes, subtract, take_steps, run_taps<float, MapOutput>,
-                  run_taps<float, BitOutput>)
+SF_DEFINE_KERNELS(ConvolutionKernels, kLanes, subtract, take_steps, window_maxima,
+                  run_taps<float, MapOutput>, run_taps<float, BitOutput>)
 
 }  // namespace sf

@@ -34,11 +34,12 @@ struct MapOutput {
   const std::uint32_t* mask;
 };
 
-// "Response > 0" goes to bit `top_bit - slot` of the codes.
+// "Response > threshold" goes to bit `top_bit - slot` of the codes.
 struct BitOutput {
   std::uint32_t* codes;
   int top_bit;
   bool overwrite;
+  const float* thresholds;  // a plane, or null for zeros; only the direct method takes one
 };
 
 struct ConvolutionKernels {
@@ -46,6 +47,10 @@ struct ConvolutionKernels {
   // Both round the count up to whole vectors.
   void (*subtract)(const float* a, const float* b, float* difference, Index count);
   void (*take_steps)(const float* plane, Index pitch, float* right, float* down, Index count);
+  // maxima[i] = gain * the largest |plane[i + k * stride]| for k < length, or zero where the mask
+  // is. It rounds the count up to pairs of vectors.
+  void (*window_maxima)(const float* plane, Index stride, Index length, float gain,
+                        const std::uint32_t* mask, float* maxima, Index count);
   void (*taps_to_maps)(Taps<float> pass, Positions positions, MapOutput output);
   void (*taps_to_bits)(Taps<float> pass, Positions positions, BitOutput output);
 };

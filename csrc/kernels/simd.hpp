@@ -61,12 +61,12 @@ SF_INLINE Vector<T> in_register(Vector<T> values) {
 }
 
 template <class T>
-SF_INLINE UInts set_where_positive(UInts bits, UInts bit, Vector<T> values) {
-  const auto positive = values > Vector<T>(0);
+SF_INLINE UInts set_where_above(UInts bits, UInts bit, Vector<T> values, Vector<T> threshold) {
+  const auto above = values > threshold;
 #if XSIMD_WITH_AVX512F
-  return _mm512_mask_or_epi32(bits, positive.data, bits, bit);
+  return _mm512_mask_or_epi32(bits, above.data, bits, bit);
 #else
-  return bits | (UInts(simd::batch_bool_cast<std::uint32_t>(positive).data) & bit);
+  return bits | (UInts(simd::batch_bool_cast<std::uint32_t>(above).data) & bit);
 #endif
 }
 

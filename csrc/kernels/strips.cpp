@@ -100,8 +100,8 @@ void run_strip_tiles(const StripPass strips, const Taps<float> pass, Index first
             &products[0][0][0][0] + (v * kFilters + f) * kLanes, kVectors * kFilters * kLanes,
             [&](int i, Floats row) SF_INLINE_LAMBDA {
               if constexpr (kBits) {
-                bits[i] =
-                    set_where_positive(bits[i], UInts(1u << (output.top_bit - pass.slots[f])), row);
+                bits[i] = set_where_above(bits[i], UInts(1u << (output.top_bit - pass.slots[f])),
+                                          row, Floats(0.0f));
               } else {
                 store(output.planes + pass.slots[f] * output.plane_stride + at + i * strips.pitch,
                       row & simd::bitwise_cast<float>(masks[i]));

@@ -91,8 +91,13 @@ void run_tap_tiles(Taps<T> pass, Positions positions, Output output) {
       const Index at = starts[v];
       if constexpr (kBits) {
         UInts bits = output.overwrite ? UInts(0) : load(output.codes + at);
+        Vector<T> threshold(0);
+        if constexpr (std::is_same_v<T, float>) {
+          if (output.thresholds) threshold = load(output.thresholds + at);
+        }
         SF_UNROLL
-        for (int f = 0; f < kFilters; ++f) bits = set_where_positive(bits, targets[f], sums[f]);
+        for (int f = 0; f < kFilters; ++f)
+          bits = set_where_above(bits, targets[f], sums[f], threshold);
         store(output.codes + at, bits);
       } else {
         const Floats mask = simd::bitwise_cast<float>(load(output.mask + at));

@@ -42,6 +42,17 @@ def hash_codes(X, stages, threshold=0.0):
     return np.einsum("nmbyx,b->nmyx", signs, 2 ** np.arange(bits)[::-1])
 
 
+def tie_thresholds(X, stages):
+    """Return the value that each response must exceed, in a network whose weights can cancel."""
+    largest, norms = np.abs(X).max(axis=3).astype(float), np.ones(1)
+    for filters in stages:
+        h, w = filters.shape[2:]
+        padded = np.pad(largest, ((0, 0), ((h - 1) // 2, h // 2), ((w - 1) // 2, w // 2)))
+        largest = sliding_window_view(padded, (h, w), axis=(1, 2)).max(axis=(3, 4))
+        norms = np.outer(norms, np.abs(filters).sum(axis=(1, 2, 3))).ravel()
+    return 2.0**-21 * norms[:, None, None] * largest[:, None]
+
+
 def differing_bits(codes, expected, bits):
     return np.bitwise_count(codes ^ expected).sum() / (codes.size * bits)
 

@@ -81,6 +81,7 @@ void Cascade::maps(Index image, Rect tile, const MapSink& sink) {
 void Cascade::codes(Index image, Rect tile, const CodeSink& sink) {
   load(image, tile);
   code_sink_ = &sink;
+  thresholds_ = ties_ ? ties_->of(pixels_.data()) : nullptr;
   run_stage(0, 0, pixels_.data());
 }
 
@@ -104,6 +105,9 @@ void Cascade::plan(const std::vector<Rect>& regions) {
   canvas_ = std::make_shared<Canvas>(make_canvas(network_, regions));
   pixels_.assign(images_.channels() * plane_stride(), 0.0f);
   codes_.resize(plane_stride());
+  if (!network_.empty() && network_.back().has_tie_thresholds) {
+    ties_ = std::make_shared<TieThresholds>(network_, *canvas_, regions.front().height);
+  }
   for (std::size_t s = 0; s < network_.size(); ++s) {
     steps_[s].runner.reset();
     steps_[s].runner = make_runner({network_[s], *canvas_, regions[s], regions[s + 1]});
@@ -120,7 +124,8 @@ void Cascade::run_stage(std::size_t depth, Index map, const float* input) {
   const Pass* pass = stage.passes_for(map);
   for (Index first = 0; first < stage.filters; first += kPassWidth, ++pass) {
     if (hashes) {
-      runner->respond(*pass, BitOutput{codes_.data(), int(stage.filters - 1 - first), first == 0});
+      runner->respond(
+          *pass, BitOutput{codes_.data(), int(stage.filters - 1 - first), first == 0, thresholds_});
       continue;
     }
     outputs.resize(std::min(stage.filters, kPassWidth) * plane_stride());

@@ -5,11 +5,9 @@
 #include <functional>
 #include <vector>
 
-#include "drivers/conv/canvas.hpp"
+#include "drivers/conv/ties.hpp"
 
 namespace sf {
-
-using Network = std::vector<Stage>;
 
 // The number of maps that the first `depth` stages make of an image.
 Index map_count(const Network& network, std::size_t depth);
@@ -56,6 +54,8 @@ class Cascade {
   std::vector<Step> steps_;
   Buffer<float> pixels_;
   Buffer<std::uint32_t> codes_;
+  std::shared_ptr<TieThresholds> ties_;  // null if the network has none
+  const float* thresholds_ = nullptr;
 };
 
 }  // namespace sf

@@ -1,5 +1,8 @@
 #include "drivers/conv/filtering.hpp"
 
+#include "drivers/conv/strip_runner.hpp"
+#include "drivers/conv/word_runner.hpp"
+
 namespace sf {
 namespace {
 
@@ -49,6 +52,36 @@ void widen_by_one(unsigned char* __restrict map, Index bytes, Index item, Index 
 }
 
 }  // namespace
+
+Network make_network(const std::vector<FilterBanks>& stages, bool separable) {
+  Network network;
+  for (const FilterBanks& banks : stages) network.emplace_back(banks, separable);
+  return network;
+}
+
+Network make_hash_network(const std::vector<FilterBanks>& stages, bool separable, bool as_bytes,
+                          Index height, Index width) {
+  const bool ties = std::ranges::any_of(stages, can_tie);
+  if (!ties || as_bytes) {
+    Network network = make_network(stages, separable);
+    bool is_exact = true;  // integer arithmetic keeps its ties without a threshold
+    for (Stage& stage : network) {
+      if (as_bytes) use_words(stage);
+      if (stage.method == Stage::kTaps) use_strips_if_faster(stage, height, width);
+      is_exact &= stage.method == Stage::kWords;
+    }
+    if (!ties || is_exact) return network;
+  }
+  // The thresholds cover the rounding of the direct method only. Winograd's is far larger.
+  Network network;
+  for (FilterBanks banks : stages) {
+    const std::vector<float> scaled = with_unit_norms(banks);
+    banks.values = scaled.data();
+    network.emplace_back(banks, separable);
+  }
+  network.back().has_tie_thresholds = true;
+  return network;
+}
 
 void correlate(const Team& team, const Network& network, const ImageBatch& images, float* maps) {
   const auto copy = kernels<PixelKernels>().copy_floats;

@@ -7,8 +7,14 @@
 
 namespace sf {
 
+Network make_network(const std::vector<FilterBanks>& stages, bool separable);
+
 // `maps` is (images, maps, height, width).
 void correlate(const Team& team, const Network& network, const ImageBatch& images, float* maps);
+
+// Picks each stage's method for `encode` on images of this size. `as_bytes` allows 8-bit integers.
+Network make_hash_network(const std::vector<FilterBanks>& stages, bool separable, bool as_bytes,
+                          Index height, Index width);
 
 void encode(const Team& team, const Network& network, const ImageBatch& images,
             const CodeArray& codes);

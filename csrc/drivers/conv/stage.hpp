@@ -79,6 +79,9 @@ struct Stage {
   std::vector<Pass> passes;
   Method method = kTaps;
   std::vector<Tap> groups;
+  bool has_tie_thresholds = false;  // for a network's last stage; see ties.hpp
 };
+
+using Network = std::vector<Stage>;
 
 }  // namespace sf
