@@ -7,6 +7,9 @@ from typing import TYPE_CHECKING, Any
 # Python started in a checkout finds these sources first, and the core in the installed copy.
 __path__ = pkgutil.extend_path(__path__, __name__)
 
+# threadpoolctl limits only the libraries that are loaded when its block starts.
+importlib.import_module("shallowfast._support.threads")
+
 if TYPE_CHECKING:
     from shallowfast._api import *  # noqa: F403
 else:

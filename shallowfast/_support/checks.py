@@ -7,7 +7,6 @@ from numbers import Integral, Real
 from typing import Any, TypeVar
 
 import numpy as np
-from sklearn.utils import check_random_state
 
 T = TypeVar("T")
 
@@ -83,6 +82,8 @@ def check_filter_sizes(filter_size: Any, stages: int) -> list[tuple[int, int]]:
 
 def make_rng(random_state: Any) -> np.random.Generator:
     """Return a generator seeded from whatever scikit-learn takes as ``random_state``."""
+    from sklearn.utils import check_random_state
+
     return np.random.default_rng(check_random_state(random_state).randint(2**31))
 
 

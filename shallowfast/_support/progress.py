@@ -10,7 +10,7 @@ Advance = Callable[[float], None]
 
 _SILENT: contextlib.AbstractContextManager[Advance] = contextlib.nullcontext(lambda amount: None)
 
-# Its `display` is the one on screen, which bars of inner steps join.
+# Holds the display that is on screen, so that inner steps add their bars to it.
 _shown = threading.local()
 
 

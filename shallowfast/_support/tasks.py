@@ -1,17 +1,18 @@
 """Threads for work that Python drives and BLAS or Cython does without the GIL."""
 
+import contextvars
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import TypeVar
 
+from shallowfast._support.blas import serial_blas
 from shallowfast._support.ranges import even_slices as even_slices
-from shallowfast._support.runtime import serial_blas
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_WORK_A_THREAD = 2e7
+_MIN_MULTIPLY_ADDS_PER_THREAD = 2e7
 _worker = threading.local()
 
 
@@ -29,12 +30,17 @@ def map_tasks(task: Callable[[Item], Result], items: Sequence[Item], threads: in
     with serial_blas():
         if min(threads, len(items)) <= 1 or hasattr(_worker, "cancelled"):
             return _run_in_turn(task, items)
-        cancelled = threading.Event()
+        cancelled, context = threading.Event(), contextvars.copy_context()
+
+        def run(item: Item) -> Result:
+            with serial_blas():  # again, since some libraries have a limit for each thread
+                return context.copy().run(task, item)
+
         pool = ThreadPoolExecutor(
             threads, initializer=setattr, initargs=(_worker, "cancelled", cancelled)
         )
         try:
-            return list(pool.map(task, items))
+            return list(pool.map(run, items))
         finally:
             cancelled.set()
             pool.shutdown(cancel_futures=True)
@@ -49,5 +55,5 @@ def _run_in_turn(task: Callable[[Item], Result], items: Sequence[Item]) -> list[
 
 
 def threads_for(multiply_adds: float, threads: int) -> int:
-    """Return how many threads repay their start, for so much work at the speed of BLAS."""
-    return max(1, min(threads, int(multiply_adds / _WORK_A_THREAD)))
+    """Return the number of threads worth starting for this much work at the speed of BLAS."""
+    return max(1, min(threads, int(multiply_adds / _MIN_MULTIPLY_ADDS_PER_THREAD)))

@@ -9,8 +9,8 @@ import pytest
 import shallowfast as sf
 from shallowfast.cli import app
 
-# Records, errors, constants and pictures: nothing whose speed is promised.
-UNTIMED = {"ImageFileError", "ImageSet", "ModelFileError", "Moments", "PRESETS"}
+# Records, constants and pictures: nothing whose speed is promised.
+UNTIMED = {"ImageSet", "Moments", "PRESETS"}
 UNTIMED |= {"instruction_set", "ops", "plot", "preset"}
 UNTIMED |= {"Catalog", "Evaluation", "ImageError", "Prediction", "TrainingSet"}
 UNTIMED |= {"available_memory", "describe", "list_images", "thread_count"}
@@ -25,7 +25,8 @@ def sweep(monkeypatch):
 def test_every_public_name_has_a_subject(sweep):
     api = importlib.import_module("shallowfast._api").__all__
     commands = [command.callback.__name__ for command in app.registered_commands]
-    assert {*api, *sf.ops.__all__, *commands} - UNTIMED == set(sweep.SUBJECTS)
+    errors = {name for name in api if name.endswith("Error")}
+    assert {*api, *sf.ops.__all__, *commands} - errors - UNTIMED == set(sweep.SUBJECTS)
 
 
 def test_a_seed_fixes_the_images_and_another_changes_them(sweep):
