@@ -29,7 +29,8 @@ from shallowfast.features.pooled._autoencoder import (
     guarded_divergence,
     minimise,
 )
-from shallowfast.features.pooled._layer import normalize, whiten, whitening_of
+from shallowfast.features.pooled._statistics import normalize, whitening_of
+from shallowfast.models import whiten
 from shallowfast.ops._saliency import SCALES, _colours, _resize, _scaled
 
 
@@ -148,7 +149,8 @@ class TorchNetwork:
 
     def _standard(self, cells: torch.Tensor) -> torch.Tensor:
         pooled = cells.T.reshape(-1).numpy()
-        return torch.from_numpy((pooled - self.net.feature_means_) / self.net.feature_scales_)
+        means, scales = self.net.model_.standard
+        return torch.from_numpy((pooled - means) / scales)
 
 
 def transforms(net: Any, X: np.ndarray, threads: int) -> Peers:
@@ -338,7 +340,7 @@ def autoencoder_sides(
     rng, penalties = np.random.default_rng(0), Penalties(0.003, 0.02, 5)
     clean = sample_patches(Images.of(X), (size, size), samples, rng).reshape(samples, -1)
     normalize(clean, 0.0025)
-    whiten(clean, whitening_of(clean, 0.1))
+    whiten(clean, whitening_of(clean, 0.1, 1), 1)
     noisy = clean * (rng.random(clean.shape) < 0.5)
     make = functools.partial(Objective, noisy, clean, units, penalties, threads)
     start = make().start(rng)

@@ -1,6 +1,7 @@
 """PCANet and the classifier, end to end."""
 
 import copy
+import dataclasses
 import functools
 from collections.abc import Callable
 from pathlib import Path
@@ -61,7 +62,8 @@ def inference(bench: Bench) -> None:
             "tables": {key: peer.table_scorer(model) for key, peer in peers.items()},
         }
         coarse = copy.deepcopy(model)
-        coarse.nets_[0].set_params(precision="int8")
+        in_bytes = dataclasses.replace(net.model_, precision="int8")
+        coarse.model_ = dataclasses.replace(model.model_, features=(in_bytes,))
         for form, own in scorers.items():
             best = fastest(own, X)
             label = f"predict, {name}, {n} images, peer by {form}"

@@ -50,10 +50,8 @@ def needs_one_size(estimator: BaseEstimator) -> bool:
 
 def is_tied_to_its_size(fitted: BaseEstimator) -> bool:
     """Whether a network refuses every size but the one that it was fitted on."""
-    return any(
-        isinstance(x, ImageNetwork) and x.image_size_ is not None and not x._takes_any_size()
-        for x in image_readers(fitted)
-    )
+    inputs = [x.model_.input for x in image_readers(fitted) if isinstance(x, ImageNetwork)]
+    return any(x.size is not None and not x.takes_any_size for x in inputs)
 
 
 def max_side(estimator: BaseEstimator) -> int:

@@ -19,6 +19,10 @@ class Estimator(BaseEstimator):
     n_features_in_: int
     feature_names_in_: np.ndarray
 
+    def _keep_parameters(self, arguments: dict[str, Any]) -> None:
+        """Store a constructor's ``locals()`` unchanged, as scikit-learn requires."""
+        vars(self).update({name: x for name, x in arguments.items() if name != "self"})
+
     def _parts(self) -> list[BaseEstimator]:
         """Return the estimators that get ``X`` as it is: the fitted ones, once there are any."""
         return []
@@ -30,6 +34,10 @@ class Estimator(BaseEstimator):
     def _max_side(self) -> int:
         """Return the longest side, in pixels, that it has a use for, or 0 for the usual limit."""
         return 0
+
+    def _takes_two_views(self) -> bool:
+        """Whether a tuple of two arrays is two views of the same images."""
+        return False
 
     def _codes_jointly(self) -> bool:
         """Whether a sample's result depends on the other samples of its call."""

@@ -1,72 +1,64 @@
-"""What every network shares: checking its images, and handing its features to a linear model."""
+"""The scikit-learn face of a network: checking its training images, and running its model."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, TransformerMixin
+from numpy.typing import ArrayLike
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
-from shallowfast._base.estimator import Estimator, require_fitted
+from shallowfast._base.estimator import Estimator, all_or_nothing, require_fitted
 from shallowfast._data.dask_arrays import blockwise, is_dask
-from shallowfast._data.images import Images, check_images
-from shallowfast._linalg.matrices import Matrix, StoredMatrix
+from shallowfast._data.images import Images, check_images, join_views, require_channels_last
+from shallowfast._support.errors import ImageError
 from shallowfast._support.runtime import serial_blas, thread_count
+from shallowfast._support.types import ImagesLike, MatrixLike, Size
+from shallowfast.models import ImageFeatures, ImageInput, PixelScale
 
 
-def forget_fit(estimator: BaseEstimator) -> None:
-    """Drop what an earlier fit learned, so that a fit that fails leaves no mixture of the two."""
-    for learned in [name for name in vars(estimator) if name.endswith("_")]:
-        delattr(estimator, learned)
+def check_columns(estimator: Estimator, X: Any, reset: bool = False) -> Any:
+    """Check the columns of flattened images against those at fit, or with ``reset`` note them."""
+    if not (reset or "n_features_in_" in vars(estimator)) or isinstance(X, Images):
+        return X
+    if isinstance(X, list | tuple):
+        is_flat = len(X) > 0 and np.ndim(X[0]) == 1
+    else:
+        is_flat = len(X.shape if hasattr(X, "shape") else np.asarray(X).shape) == 2
+    if not is_flat:
+        return X
+    return validate_data(
+        estimator, X, reset=reset, skip_check_array=is_dask(X), ensure_all_finite=False
+    )
 
 
-def read_images(estimator: Any, X: Any, reset: bool) -> Images:
-    """Check ``X`` against an estimator's ``image_shape`` and, if it is flat, its width at fit."""
+def read_training_images(estimator: Estimator, X: Any, image_shape: Any) -> Images:
+    """Check the images that an estimator is to be fitted on."""
+    if image_shape is not None:
+        return check_images(check_columns(estimator, X, reset=True), image_shape)
     if isinstance(X, Images):
         return X
-    if estimator.image_shape is not None and _is_flat(X):
-        X = validate_data(
-            estimator, X, reset=reset, skip_check_array=is_dask(X), ensure_all_finite=False
-        )
-    images = check_images(X, estimator.image_shape)
-    shape = images.groups[0].pixels.shape[1:]
-    if estimator.image_shape is None and _looks_channels_first(*shape):
-        raise ValueError(
-            f"Images of shape {shape} look channels-first, and must be (height, width, "
-            f"channels). Pass X.transpose(0, 2, 3, 1) or, if they really have {shape[2]} "
-            f"channels, set image_shape={shape}."
-        )
+    require_channels_last(images := check_images(X))
     return images
 
 
-class ImageNetwork(TransformerMixin, Estimator, ABC):
-    """A transformer of images. Subclasses write `_fit` and `_transform`."""
+class ImageNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator, ABC):
+    """A transformer of images. A subclass writes `_fit`, which returns the fitted model."""
 
-    image_shape: tuple[int, ...] | None
+    model_: ImageFeatures
+    image_shape: Sequence[int] | None
     n_jobs: int | None
-    _takes_dask = True
+    verbose: bool
 
     @abstractmethod
-    def _fit(self, images: Images, y: Any, unlabeled: Images | None) -> None: ...
+    def _fit(self, images: Images, y: Any, unlabeled: Images | None) -> ImageFeatures: ...
 
-    @abstractmethod
-    def _transform(self, images: Images) -> Any: ...
-
-    @property
-    def _least_auto_cost(self) -> float:
-        """The lower limit of the classifier's rule for C, on this network's features."""
-        return 1.0
-
-    def _takes_any_size(self) -> bool:
-        """Whether the parameters say that images may differ in size from those at fit."""
-        return False
-
-    def _matrix(self, images: Images, verbose: bool = False) -> Matrix:
-        """Return the features in the form that a linear model multiplies by fastest."""
-        return StoredMatrix(self._transform(images), thread_count(self.n_jobs))
-
-    def fit(self, X: Any, y: Any = None, X_unlabeled: Any = None) -> "ImageNetwork":
+    @all_or_nothing
+    def fit(
+        self, X: ImagesLike, y: ArrayLike | None = None, X_unlabeled: ImagesLike | None = None
+    ) -> Self:
         """Learn the filters.
 
         Parameters
@@ -75,59 +67,62 @@ class ImageNetwork(TransformerMixin, Estimator, ABC):
         y : array of shape (n,)
             Labels, for the networks that use them.
         X_unlabeled : images, optional
-            Further images to learn from, for the networks that need no labels.
+            Further images to learn from, for the networks that need no labels. An `ImageError`
+            counts them after those of ``X``.
         """
-        forget_fit(self)
-        images = read_images(self, self._as_samples(X), reset=True)
-        unlabeled = None
-        if X_unlabeled is not None and len(X_unlabeled):
-            unlabeled = check_images(self._as_samples(X_unlabeled), self.image_shape)
-            if unlabeled.channels != images.channels:
-                raise ValueError(
-                    f"X_unlabeled has {unlabeled.channels} channel(s), but X has "
-                    f"{images.channels}. Convert all images to one colour mode."
-                )
-            unlabeled.require_finite()
+        if self._takes_two_views():
+            X, X_unlabeled = join_views(X), join_views(X_unlabeled)
+        images, unlabeled = read_training_images(self, X, self.image_shape), None
         images.require_finite()
+        if X_unlabeled is not None and len(X_unlabeled):  # type: ignore[arg-type]
+            try:
+                unlabeled = check_images(X_unlabeled, self.image_shape, images.channels)
+                unlabeled.require_finite()
+            except ImageError as error:
+                causes = {images.count + i: f"In X_unlabeled. {x}" for i, x in error.causes.items()}
+                raise ImageError(causes) from None
         with serial_blas():
-            self._fit(images, y, unlabeled)
-        self._remember(images)
+            self.model_ = self._fit(images, y, unlabeled)
         return self
 
-    def _remember(self, images: Images) -> None:
-        self.image_size_ = next(iter(images.sizes)) if len(images.sizes) == 1 else None
-        self.n_channels_ = images.channels
+    def _input_like(
+        self, images: Images, takes_any_size: bool, scale: PixelScale | None = None
+    ) -> ImageInput:
+        return ImageInput(
+            channels=images.channels,
+            size=next(iter(images.sizes)) if len(images.sizes) == 1 else None,
+            takes_any_size=takes_any_size,
+            image_shape=None if self.image_shape is None else tuple(map(int, self.image_shape)),
+            scale=scale,
+            takes_two_views=self._takes_two_views(),
+        )
+
+    def _read(self, X: ImagesLike) -> Images:
+        require_fitted(self)
+        return self.model_.read(check_columns(self, X))
 
     @blockwise
-    def transform(self, X: Any) -> Any:
-        """Return float32 features, one row an image."""
-        return self._transform(self._check_images(X))
+    def transform(self, X: ImagesLike) -> MatrixLike:
+        """Return float32 features, one row per image."""
+        images = self._read(X)
+        return self.model_.transform(images, thread_count(self.n_jobs), self.verbose)
 
-    def _as_samples(self, X: Any) -> Any:
-        """Return the input with one sample a row, if the network also takes it in another form."""
-        return X
+    @property
+    def n_channels_(self) -> int:
+        """The channels of the training images."""
+        return self.model_.input.channels
 
-    def _check_images(self, X: Any) -> Images:
-        """Check that the network is fitted, and that the images are like those that it saw."""
-        require_fitted(self, "n_channels_")
-        images = read_images(self, self._as_samples(X), reset=False)
-        if images.channels != self.n_channels_:
-            raise ValueError(
-                f"The images have {images.channels} channel(s), but {type(self).__name__} was "
-                f"fitted on {self.n_channels_}. Convert them; for one image, pass X[None]."
-            )
-        fitted = self.image_size_
-        if fitted is not None and images.sizes != {fitted} and not self._takes_any_size():
-            height, width = min(images.sizes - {fitted})
-            raise ValueError(
-                f"An image is {height}×{width} pixels, but {type(self).__name__} was fitted on "
-                f"the size {fitted[0]}×{fitted[1]}. Resize it, or fit with grid= or pyramid=, "
-                "which take any size."
-            )
-        return images
+    @property
+    def image_size_(self) -> Size | None:
+        """The size of the training images, or None if they differed."""
+        return self.model_.input.size
+
+    @property
+    def _n_features_out(self) -> int | None:
+        return self.model_.n_outputs
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "n_channels_")
+        return "model_" in vars(self)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -135,13 +130,3 @@ class ImageNetwork(TransformerMixin, Estimator, ABC):
         tags.input_tags.two_d_array = self.image_shape is not None
         tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
-
-
-def _looks_channels_first(height: int, width: int, channels: int) -> bool:
-    return channels > max(height, 4) and (height <= 4 or width == channels)
-
-
-def _is_flat(X: Any) -> bool:
-    if isinstance(X, list | tuple):
-        return len(X) > 0 and np.ndim(X[0]) == 1
-    return len(X.shape if hasattr(X, "shape") else np.asarray(X).shape) == 2

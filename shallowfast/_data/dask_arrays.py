@@ -4,6 +4,7 @@ Dask is imported only once one of its arrays has been seen. Every task is a pure
 block, so the scheduler can run it again when a worker is lost.
 """
 
+import copy
 import functools
 import math
 import pickle
@@ -12,10 +13,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
-from scipy import sparse
 
-from shallowfast._data.stacking import stack
-from shallowfast._support.runtime import require_memory, with_jobs
+from shallowfast._data.stacking import is_sparse, stack
+from shallowfast._support.runtime import require_memory
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -97,7 +97,7 @@ def fetch(X: Any, rows: np.ndarray | None = None) -> Any:
     X = in_row_blocks(X)
     rows = np.arange(len(X)) if rows is None else rows
     row_bytes = X.nbytes / len(X)
-    if sparse.issparse(X._meta):
+    if is_sparse(X._meta):
         (some,) = map_rows(X, _rows_of, rows[:1])
         row_bytes = some.nnz * (X.dtype.itemsize + 4)
     require_memory(
@@ -126,12 +126,13 @@ def blockwise(method: Method) -> Method:
 
 def _lazily(estimator: Any, method: Callable[[Any, Any], Any], X: Any) -> Any:
     import dask.array
+    from scipy import sparse
 
-    # Dask runs one block a core. The copy also keeps a later `fit` from changing this result.
-    estimator = with_jobs(estimator, getattr(estimator, "n_jobs", None) or 1)
-    estimator.verbose = False
+    # The copy keeps a later `fit` from changing this result. Dask runs one block per core.
+    estimator = copy.copy(estimator)
+    estimator.n_jobs, estimator.verbose = getattr(estimator, "n_jobs", None) or 1, False
     # One blank sample tells the shape and type of the result, and shows mistakes at once.
-    blank = sparse.csr_matrix if sparse.issparse(X._meta) else np.zeros
+    blank = sparse.csr_matrix if is_sparse(X._meta) else np.zeros
     sample = method(estimator, blank((1, *X.shape[1:]), dtype=X.dtype))
     inputs, outputs = range(X.ndim), range(X.ndim, X.ndim + sample.ndim - 1)
     # Pickle finds a decorated method only through the class that defines it.
@@ -193,7 +194,7 @@ def _blocks(X: Any) -> np.ndarray:
 
 
 def _rows_of(block: Any, rows: np.ndarray) -> Any:
-    block = block.tocsr() if sparse.issparse(block) else block
+    block = block.tocsr() if is_sparse(block) else block
     return block if len(rows) == block.shape[0] and (np.diff(rows) == 1).all() else block[rows]
 
 

@@ -1,53 +1,54 @@
 """Images as users hand them over, checked once and put in the one form that the kernels read."""
 
 import functools
+import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from shallowfast import _core
 from shallowfast._data import dask_arrays
+from shallowfast._data.stacking import is_sparse, stack
 from shallowfast._support.checks import is_integer, is_sequence
+from shallowfast._support.errors import ImageError
+from shallowfast._support.runtime import require_memory
 
 # Larger images keep the threads busy one at a time, so a list of them need not be copied.
-_LARGEST_STACKED_IMAGE = 2**18
+_MAX_STACKED_VALUES = 2**18
 # Of a Dask array: the bytes fetched at a time, and the sets of images summed in one pass over it.
-_FETCHED_BYTES, _SETS_A_PASS = 2**27, 128
+_FETCHED_BYTES, _SETS_PER_PASS = 2**27, 128
 
 
-class Group(NamedTuple):
+class Batch(NamedTuple):
     """Images of one size."""
 
     rows: np.ndarray  # their places among all the images, ascending
     pixels: np.ndarray  # (n, height, width, channels); or a Dask array, in blocks of whole images
 
 
-@dataclass(frozen=True)
 class Images:
     """A sequence of images that have the same channels, grouped by size. Never empty.
 
     Pixels are read through `batches`, `sums` and `map`, which also work where they are on Dask.
     """
 
-    groups: tuple[Group, ...]
+    def __init__(self, groups: tuple[Batch, ...]) -> None:
+        self.groups, self.count, self.sizes = groups, 0, set[tuple[int, int]]()
+        for rows, pixels in groups:
+            self.count += len(rows)
+            self.sizes.add((pixels.shape[1], pixels.shape[2]))
 
     @classmethod
     def of(cls, pixels: np.ndarray) -> "Images":
-        return cls((Group(np.arange(len(pixels)), pixels),))
+        return cls((Batch(np.arange(len(pixels)), pixels),))
 
     def __len__(self) -> int:
-        return sum(len(group.rows) for group in self.groups)
+        return self.count
 
     @property
     def channels(self) -> int:
         return self.groups[0].pixels.shape[3]
-
-    @property
-    def sizes(self) -> set[tuple[int, int]]:
-        return {(pixels.shape[1], pixels.shape[2]) for _, pixels in self.groups}
 
     @property
     def area(self) -> int:
@@ -56,11 +57,24 @@ class Images:
 
     @property
     def is_lazy(self) -> bool:
-        return any(dask_arrays.is_dask(pixels) for _, pixels in self.groups)
+        return any(map(dask_arrays.is_dask, [pixels for _, pixels in self.groups]))
+
+    @functools.cached_property
+    def extremes(self) -> np.ndarray:
+        """Each image's lowest and highest pixel. Reading this refuses NaN and infinity."""
+        extremes = self.map(_extremes)
+        if not (is_usable := np.abs(extremes) <= _core.MAX_PIXEL).all():
+            cause = (
+                f"It contains NaN, infinity or a value beyond {_core.MAX_PIXEL:.0e}. Replace such "
+                "pixels, for example with numpy.nan_to_num."
+            )
+            raise ImageError(dict.fromkeys((~is_usable).nonzero()[0].tolist(), cause))
+        return extremes
 
     def fetched(self) -> "Images":
         """Return the images in memory, or refuse by their size."""
-        return Images(tuple(Group(rows, dask_arrays.fetch(pixels)) for rows, pixels in self.groups))
+        fetched = tuple(Batch(rows, dask_arrays.fetch(pixels)) for rows, pixels in self.groups)
+        return Images(fetched) if self.is_lazy else self
 
     def take(self, rows: np.ndarray) -> "Images":
         """Return the images at ``rows``, in that order. A run of neighbours is not copied."""
@@ -72,11 +86,11 @@ class Images:
                 places = places[found]
                 is_run = (np.diff(places) == 1).all()
                 groups.append(
-                    Group(found, pixels[places[0] : places[-1] + 1] if is_run else pixels[places])
+                    Batch(found, pixels[places[0] : places[-1] + 1] if is_run else pixels[places])
                 )
         return Images(tuple(groups))
 
-    def batches(self, area: float, rows: np.ndarray | None = None) -> Iterator[Group]:
+    def batches(self, area: float, rows: np.ndarray | None = None) -> Iterator[Batch]:
         """Yield the images (or those at ``rows``) in groups of about ``area`` pixels."""
         for own_rows, pixels in self.groups:
             step = max(1, int(area // (pixels.shape[1] * pixels.shape[2])))
@@ -84,12 +98,12 @@ class Images:
                 yield from _fetched_batches(own_rows, pixels, places_of(own_rows, rows), step)
             elif rows is None:
                 for start in range(0, len(pixels), step):
-                    yield Group(own_rows[start : start + step], pixels[start : start + step])
+                    yield Batch(own_rows[start : start + step], pixels[start : start + step])
             else:
                 places = places_of(own_rows, rows)
                 for start in range(0, len(places), step):
                     chosen = places[start : start + step]
-                    yield Group(own_rows[chosen], pixels[chosen])
+                    yield Batch(own_rows[chosen], pixels[chosen])
 
     def sums(
         self,
@@ -104,8 +118,8 @@ class Images:
         """
         local = Images(tuple(x for x in self.groups if not dask_arrays.is_dask(x.pixels)))
         on_worker = functools.partial(_sum_of_block, function, area)
-        for start in range(0, len(row_sets), _SETS_A_PASS):
-            some = row_sets[start : start + _SETS_A_PASS]
+        for start in range(0, len(row_sets), _SETS_PER_PASS):
+            some = row_sets[start : start + _SETS_PER_PASS]
             remote = [
                 dask_arrays.add_up(pixels, on_worker, [places_of(own_rows, rows) for rows in some])
                 for own_rows, pixels in self.groups
@@ -116,28 +130,38 @@ class Images:
                 yield dask_arrays.total([own, *parts])
 
     def mirrored(self) -> "Images":
-        return Images(tuple(Group(rows, pixels[:, :, ::-1]) for rows, pixels in self.groups))
+        return Images(tuple(Batch(rows, pixels[:, :, ::-1]) for rows, pixels in self.groups))
+
+    def minus(self, level: float) -> "Images":
+        """Return the images less a constant, which takes a copy unless that is 0."""
+        if level and not self.is_lazy:
+            what = "The images less their common offset"
+            require_memory(4 * self.area * self.channels, what, "Subtract it yourself.")
+        return (
+            Images(tuple(Batch(i, subtract(x, level)) for i, x in self.groups)) if level else self
+        )
 
     def __add__(self, other: "Images") -> "Images":
         offset = len(self)
-        return Images(self.groups + tuple(Group(rows + offset, x) for rows, x in other.groups))
+        return Images(self.groups + tuple(Batch(rows + offset, x) for rows, x in other.groups))
 
     def map(self, function: Callable[[np.ndarray], Any], area: float = 2**62) -> Any:
         """Apply a function to batches of pixels, and stack the rows that it returns, in order."""
-        rows, results = [], []
+        results = []
         for group in self.groups:
-            rows.append(group.rows)
             if dask_arrays.is_dask(group.pixels):
                 on_worker = functools.partial(_map_block, function, area)
                 results += dask_arrays.map_rows(group.pixels, on_worker, np.arange(len(group.rows)))
+            elif area >= group.pixels.size:
+                results.append(function(group.pixels))
             else:
                 results += [function(x) for _, x in Images((group,)).batches(area)]
-        if len(results) == 1:
-            return results[0]
-        is_sparse = sparse.issparse(results[0])
-        stacked = sparse.vstack(results, format="csr") if is_sparse else np.concatenate(results)
-        order = np.concatenate(rows)
-        return stacked if (np.diff(order) > 0).all() else stacked[np.argsort(order)]
+        return results[0] if len(results) == 1 else self.in_order(results)
+
+    def in_order(self, parts: list[Any]) -> Any:
+        """Stack rows that follow the order of the groups, and put them in that of the images."""
+        order = np.concatenate([group.rows for group in self.groups])
+        return stack(parts) if (np.diff(order) > 0).all() else stack(parts)[np.argsort(order)]
 
     def single_array(self, purpose: str) -> np.ndarray:
         self.require_one_size(purpose)
@@ -151,16 +175,47 @@ class Images:
             )
 
     def require_finite(self) -> None:
-        floats = tuple(group for group in self.groups if group.pixels.dtype.kind == "f")
-        next(Images(floats).sums(_check_extremes, 2**20, [None], 1))
+        if any(pixels.dtype.kind == "f" for _, pixels in self.groups):
+            self.extremes  # noqa: B018
 
-    def require_size(self, size: tuple[int, int], what: str, mend: str) -> None:
-        for height, width in self.sizes:
-            if height < size[0] or width < size[1]:
-                raise ValueError(
-                    f"An image of {height}×{width} pixels is smaller than {what} of "
-                    f"{size[0]}×{size[1]}. Use larger images or {mend}."
-                )
+    def require_channels(self, channels: int) -> None:
+        causes = {
+            row: f"It has {pixels.shape[3]} channel(s), and must have {channels}. Convert all "
+            "images to one colour mode."
+            for rows, pixels in self.groups
+            if pixels.shape[3] != channels
+            for row in rows.tolist()
+        }
+        if causes:
+            raise ImageError(causes)
+
+    def refuse_sizes(self, objection: Callable[[int, int], str | None]) -> None:
+        """Refuse the images whose height and width the function gives a reason against."""
+        causes = {}
+        for rows, pixels in self.groups:
+            if cause := objection(pixels.shape[1], pixels.shape[2]):
+                causes.update(dict.fromkeys(rows.tolist(), cause))
+        if causes:
+            raise ImageError(causes)
+
+    def require_size(self, size: tuple[int, int], what: str, remedy: str) -> None:
+        self.refuse_sizes(functools.partial(too_small, size, what, remedy))
+
+
+def too_small(size: tuple[int, int], what: str, remedy: str, height: int, width: int) -> str | None:
+    """Return the reason to refuse an image that is smaller than ``size``."""
+    if height >= size[0] and width >= size[1]:
+        return None
+    return (
+        f"An image of {height}×{width} pixels is smaller than {what} of {size[0]}×{size[1]}. Use "
+        f"larger images or {remedy}."
+    )
+
+
+def subtract(pixels: np.ndarray, level: float) -> np.ndarray:
+    """Return ``pixels - level`` as float32, without losing the digits of a wider type."""
+    exact = np.result_type(pixels.dtype, np.float32).type
+    return (pixels - exact(level)).astype(np.float32, copy=False)
 
 
 def places_of(own_rows: np.ndarray, rows: np.ndarray | None) -> np.ndarray:
@@ -172,7 +227,7 @@ def places_of(own_rows: np.ndarray, rows: np.ndarray | None) -> np.ndarray:
 
 def _fetched_batches(
     own_rows: np.ndarray, pixels: Any, places: np.ndarray, step: int
-) -> Iterator[Group]:
+) -> Iterator[Batch]:
     """Fetch many batches at once, so that workers read side by side and blocks are seldom cut."""
     most = max(_FETCHED_BYTES * len(pixels) // pixels.nbytes, 1)
     step = min(step, most)
@@ -180,7 +235,7 @@ def _fetched_batches(
         chosen = places[first : first + most // step * step]
         fetched = dask_arrays.fetch(pixels, chosen)
         for start in range(0, len(chosen), step):
-            yield Group(own_rows[chosen[start : start + step]], fetched[start : start + step])
+            yield Batch(own_rows[chosen[start : start + step]], fetched[start : start + step])
 
 
 def _sum_of_block(function: Any, area: float, block: np.ndarray, rows: np.ndarray) -> Any:
@@ -192,48 +247,86 @@ def _map_block(function: Any, area: float, block: np.ndarray, rows: np.ndarray) 
     return Images.of(block).map(function, area)
 
 
-def _check_extremes(pixels: np.ndarray, threads: int) -> None:
-    check_pixel_values(np.array([pixels.min(), pixels.max()]))
+def _extremes(pixels: np.ndarray) -> np.ndarray:
+    # NumPy reduces several times as fast forwards.
+    pixels = pixels[:, *[np.s_[:: -1 if x < 0 else 1] for x in pixels.strides[1:]]]
+    return np.array([pixels.min(axis=(1, 2, 3)), pixels.max(axis=(1, 2, 3))], np.float64).T
 
 
-def check_images(X: Any, image_shape: Any = None) -> Images:
-    """Check an array or a list of images. The kernels check the values as they read them."""
+def check_images(X: Any, image_shape: Any = None, channels: int | None = None) -> Images:
+    """Check an array or a list of images. The kernels check the values as they read them.
+
+    All images must have the given number of channels, or else as many as the first.
+    """
     if isinstance(X, Images):
         return X
-    if sparse.issparse(X._meta if dask_arrays.is_dask(X) else X):
+    if type(X) is np.ndarray and X.dtype.kind != "O":
+        images = Images.of(_check_batch(X, image_shape))
+    elif is_sparse(X._meta if dask_arrays.is_dask(X) else X):
         raise TypeError("Images cannot be a sparse matrix. Use X.toarray() and image_shape=.")
-    if dask_arrays.is_dask(X):
-        return Images.of(_check_batch(dask_arrays.in_row_blocks(X), image_shape))
-    is_list = isinstance(X, list | tuple) or (getattr(X, "dtype", 0) == np.object_ and X.ndim == 1)
-    if is_list and len(X) and np.ndim(next(iter(X))) >= 2:
-        if any(getattr(image, "mode", None) in ("P", "PA") for image in X):
-            raise ValueError(
+    elif dask_arrays.is_dask(X):
+        images = Images.of(_check_batch(dask_arrays.in_row_blocks(X), image_shape))
+    else:
+        X = [X] if hasattr(X, "getbands") else X  # one Pillow image
+        is_list = isinstance(X, list | tuple) or (getattr(X, "dtype", 0) == "O" and X.ndim == 1)
+        if is_list and len(X) and np.ndim(next(iter(X))) >= 2:
+            images = _group_by_size(X, image_shape)
+        else:
+            images = Images.of(_check_batch(np.asarray(X), image_shape))
+    first = images.groups[0].pixels.shape[3]
+    if len(images.groups) > 1 or channels not in (None, first):
+        if channels not in (None, first) and len(images.groups) == 1:
+            require_channels_last(images)
+        images.require_channels(channels or first)
+    return images
+
+
+def require_channels_last(images: Images) -> None:
+    height, width, channels = shape = images.groups[0].pixels.shape[1:]
+    if channels > max(height, 4) and (height <= 4 or width == channels):
+        cause = (
+            f"Images of shape {shape} look channels-first, and must be (height, width, "
+            f"channels). Pass X.transpose(0, 2, 3, 1) or, if they really have {channels} "
+            f"channels, set image_shape={shape}."
+        )
+        raise ImageError(dict.fromkeys(images.groups[0].rows.tolist(), cause))
+
+
+def join_views(X: Any) -> Any:
+    """Turn a tuple of two views of the same images into one array, with the channels of both."""
+    if not isinstance(X, tuple) or len(X) != 2:
+        return X
+    first, second = (check_images(view).single_array("A view") for view in X)
+    if len(first) != len(second):
+        raise ValueError(
+            f"The views have {len(first)} and {len(second)} images. Pass two views of each."
+        )
+    if first.shape[1:3] != second.shape[1:3]:
+        raise ValueError(
+            f"The views' sizes are {first.shape[1:3]} and {second.shape[1:3]}. Resize one."
+        )
+    return np.concatenate([first, second], axis=3)
+
+
+def _group_by_size(X: Any, image_shape: Any) -> Images:
+    images, members, causes = [np.asarray(x) for x in X], dict[Any, list[int]](), {}
+    for row, (given, image) in enumerate(zip(X, images, strict=True)):
+        alone = row if image.size > _MAX_STACKED_VALUES else None
+        members.setdefault((image.shape, image.dtype, alone), []).append(row)
+        if getattr(given, "mode", None) in ("P", "PA"):
+            causes[row] = (
                 "The pixels of a palette image are indices. Use image.convert('RGB'), or "
                 "shallowfast.load_images(images)."
             )
-        return _group_by_size([np.asarray(image) for image in X], image_shape)
-    return Images.of(_check_batch(np.asarray(X), image_shape))
-
-
-def check_pixel_values(values: np.ndarray) -> None:
-    """Refuse pixels that the kernels would refuse, in their words."""
-    _core.correlate(values.reshape(1, 1, -1, 1), [], False, 1)
-
-
-def _group_by_size(images: list[np.ndarray], image_shape: Any) -> Images:
-    members: dict[Any, list[int]] = {}
-    for row, image in enumerate(images):
-        alone = row if image.size > _LARGEST_STACKED_IMAGE else None
-        members.setdefault((image.shape, image.dtype, alone), []).append(row)
     groups = []
     for rows in members.values():
         batch = images[rows[0]][None] if len(rows) == 1 else np.stack([images[i] for i in rows])
-        groups.append(Group(np.array(rows), _check_batch(batch, image_shape)))
-        if (channels := groups[-1].pixels.shape[3]) != groups[0].pixels.shape[3]:
-            raise ValueError(
-                f"Image {rows[0]} has {channels} channel(s), but image 0 has "
-                f"{groups[0].pixels.shape[3]}. Convert all images to one colour mode."
-            )
+        try:
+            groups.append(Batch(np.array(rows), _check_batch(batch, image_shape)))
+        except ValueError as error:
+            causes.update(dict.fromkeys(rows, str(error)))
+    if causes:
+        raise ImageError(causes)
     return Images(tuple(groups))
 
 
@@ -287,6 +380,11 @@ def _readable(X: Any) -> np.ndarray:
         return X.map_blocks(_readable, meta=_readable(np.empty((0,) * X.ndim, X.dtype)))
     X = np.asarray(X)
     kind = X.dtype.kind
+    if kind in "US" or (kind == "O" and X.size and isinstance(X.flat[0], str | os.PathLike)):
+        raise ValueError(
+            "Pixels must be real numbers, but X holds text or paths. For files, wrap the estimator "
+            "in shallowfast.ImagePipeline, or read them with shallowfast.load_images."
+        )
     if kind not in "biufO":
         raise ValueError(f"Pixels must be real numbers, but X has dtype {X.dtype}.")
     if kind == "b":

@@ -55,6 +55,7 @@ def _windows(length: int, count: int, pooling: str, center_bias: float | None) -
     return Windows(starts.astype(np.intp), weights.astype(np.float32))
 
 
+@functools.lru_cache(maxsize=256)
 def grid_level(
     size: tuple[int, int], grid: tuple[int, int], pooling: str, center_bias: float | None = None
 ) -> Level:
@@ -85,3 +86,14 @@ def resample(pixels: np.ndarray, size: tuple[int, int], threads: int) -> np.ndar
         pixels, width, [grid_level((height, width), size, "area")], False, threads
     )
     return planes.reshape(n, channels, *size).transpose(0, 2, 3, 1)
+
+
+def spread(values: np.ndarray, level: Level, size: tuple[int, ...]) -> np.ndarray:
+    """Share each cell's value among the places that its windows pool, by their weights."""
+    for (starts, weights), length in zip(level, size, strict=True):
+        shares = weights / weights.sum(axis=1, keepdims=True, dtype=np.float64)
+        places = np.zeros((length, values.shape[1]))
+        for offset, column in enumerate(shares.T):
+            np.add.at(places, starts + offset, values * column[:, None])
+        values = places.T
+    return values

@@ -2,13 +2,13 @@
 
 import copy
 import functools
-from dataclasses import dataclass
-from typing import Any
+import math
+from typing import Any, Literal
 
 import numpy as np
-from scipy import sparse
 
 from shallowfast import _core
+from shallowfast._data.images import too_small
 from shallowfast._support.checks import (
     check_choice,
     check_integer,
@@ -16,24 +16,40 @@ from shallowfast._support.checks import (
     check_pair,
     is_sequence,
 )
+from shallowfast._support.expect import expect
+from shallowfast._support.model import Model
 from shallowfast._support.runtime import require_memory
 
 DEFAULT_GRID = (4, 4)
 NORMS = (None, "l2", "hellinger", "tied_rank")
 MAX_PYRAMID_LEVEL = 64
-_MOST_STAGED_ENTRIES = 2**24
-_LARGEST_INT32 = 2**31 - 1
+BlockNorm = Literal["l2", "hellinger", "tied_rank"] | None
+_MAX_STAGED_ENTRIES = 2**24
+_MAX_INT32 = 2**31 - 1
 
 
-@dataclass(frozen=True)
-class Blocks:
+class Blocks(Model):
     """How a map of any size is cut into blocks, and what becomes of their histograms."""
 
     size: tuple[int, int] | None  # None for a grid
     stride: tuple[int, int]
     grid: tuple[int, int]
     pyramid: tuple[int, ...]
-    norm: str | None
+    norm: BlockNorm
+
+    def validate(self) -> None:
+        sides = (*(self.size or ()), *self.stride, *self.grid, *self.pyramid)
+        expect(0 < min(sides) <= max(sides) < 2**31, "the sides of blocks must be positive")
+        expect(max((len(self.pyramid), *self.pyramid)) <= MAX_PYRAMID_LEVEL, "too fine a pyramid")
+        height, width = self.size or (1, 1)
+        expect(self.stride[0] <= height and self.stride[1] <= width, "the stride leaves gaps")
+
+    # Equal blocks share their cached layouts.
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Blocks) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash(tuple(vars(self).values()))
 
     @classmethod
     def parse(
@@ -58,14 +74,25 @@ class Blocks:
             check_choice("norm", norm, NORMS),
         )
 
+    def misfit(self, height: int, width: int) -> str | None:
+        """Return the reason to refuse an image that is too small for the blocks."""
+        if self.size:
+            return too_small(self.size, "a block", "a smaller block_size", height, width)
+        return too_small(self.grid, "the grid", "a smaller grid", height, width)
+
     def require_fit(self, height: int, width: int) -> None:
-        rows, columns = self.size or self.grid
-        if height < rows or width < columns:
-            what, name = ("a block", "block_size") if self.size else ("the grid", "grid")
-            raise ValueError(
-                f"An image of {height}×{width} pixels is smaller than {what} of {rows}×{columns}. "
-                f"Use larger images or a smaller {name}."
-            )
+        if cause := self.misfit(height, width):
+            raise ValueError(cause)
+
+    def n_histograms(self, image_size: tuple[int, int] | None) -> int:
+        """Return the number of histograms per map. Only blocks of a fixed size need the image's."""
+        if self.pyramid:
+            return sum(level**2 for level in self.pyramid)
+        if self.size is None:
+            return math.prod(self.grid)
+        assert image_size is not None
+        sides = zip(image_size, self.size, self.stride, strict=True)
+        return math.prod((length - size) // stride + 1 for length, size, stride in sides)
 
     def spans(self, axis: int, length: int) -> np.ndarray:
         """Return the start and end of each block along an axis."""
@@ -109,20 +136,18 @@ def _make_cell_plan(blocks: Blocks, height: int, width: int, bits: int) -> _core
 
 def require_histogram_memory(entries: float) -> None:
     require_memory(
-        entries * (12 if entries > _LARGEST_INT32 else 8),
+        entries * (12 if entries > _MAX_INT32 else 8),
         "The sparse feature matrix",
         "ShallowClassifier trains and predicts without it, and encode gives the far smaller "
-        "codes; or transform fewer images a call.",
+        "codes; or transform fewer images per call.",
     )
 
 
-def histogram_matrix(codes: np.ndarray, layout: _core.Layout, threads: int) -> sparse.csr_matrix:
+def histogram_matrix(codes: np.ndarray, layout: _core.Layout, threads: int) -> Any:
     """`block_histograms` of checked arguments."""
     n, maps, height, width = codes.shape
-    most_entries, n_columns = n * maps * layout.max_entries, maps * layout.map_width
-    is_small = (
-        most_entries <= _MOST_STAGED_ENTRIES and max(most_entries, n_columns) <= _LARGEST_INT32
-    )
+    max_entries, n_columns = n * maps * layout.max_entries, maps * layout.map_width
+    is_small = max_entries <= _MAX_STAGED_ENTRIES and max(max_entries, n_columns) <= _MAX_INT32
     # Counting first is cheap only where entries are many and bins few.
     if is_small and (
         layout.max_entries <= height * width or layout.map_width > 16 * layout.max_entries
@@ -131,7 +156,7 @@ def histogram_matrix(codes: np.ndarray, layout: _core.Layout, threads: int) -> s
     else:
         starts = np.concatenate([[0], layout.piece_sizes(codes, threads).ravel()]).cumsum()
         require_histogram_memory(entries := int(starts[-1]))
-        index_type = np.int64 if max(entries, n_columns) > _LARGEST_INT32 else np.int32
+        index_type = np.int64 if max(entries, n_columns) > _MAX_INT32 else np.int32
         columns, values = np.empty(entries, index_type), np.empty(entries, np.float32)
         layout.write_pieces(codes, starts, columns, values, threads)
     # Filled in place: SciPy's constructor would read the arrays through, and might copy them.
@@ -143,5 +168,7 @@ def histogram_matrix(codes: np.ndarray, layout: _core.Layout, threads: int) -> s
 
 
 @functools.lru_cache(maxsize=8)
-def _empty_matrix(rows: int, columns: int) -> sparse.csr_matrix:
+def _empty_matrix(rows: int, columns: int) -> Any:
+    from scipy import sparse
+
     return sparse.csr_matrix((rows, columns), dtype=np.float32)

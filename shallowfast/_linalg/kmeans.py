@@ -89,6 +89,3 @@ def spherical_kmeans(
         atoms += _sums(patches, owners, gains, count)
         atoms /= np.linalg.norm(atoms, axis=1, keepdims=True)
     return atoms
-
-
-centroids, lines = minibatch_kmeans, spherical_kmeans

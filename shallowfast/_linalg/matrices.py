@@ -1,6 +1,6 @@
 """Feature matrices as linear models see them: things to multiply by, which need not exist.
 
-Weights are float32 ``(panels, features, classes of a panel)``, so that one look-up fetches a
+Weights are float32 ``(panels, features, classes per panel)``, so that one look-up fetches a
 vector of classes. Scores and coefficients have one column for each class of each panel.
 """
 
@@ -10,14 +10,14 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from shallowfast import _core
+from shallowfast._data.stacking import is_sparse
 from shallowfast._linalg.histograms import Blocks, histogram_matrix
-from shallowfast._linalg.rows import as_rows, compiled_rows, sparse_kernel_pays
+from shallowfast._support.ranges import split
 
-# More rows a call would push a slab's partial sums out of the cache.
-_ROWS_A_CALL = 2048
+# More rows per call would push a slab's partial sums out of the cache.
+_ROWS_PER_CALL = 2048
 
 
 def panel_shape(classes: int) -> tuple[int, int]:
@@ -27,7 +27,7 @@ def panel_shape(classes: int) -> tuple[int, int]:
 
 
 def fill_panels(values: np.ndarray, fill: float = 0) -> np.ndarray:
-    """Pad one column a class to whole panels of float32."""
+    """Pad one column per class to whole panels of float32."""
     padded = np.full((len(values), math.prod(panel_shape(values.shape[1]))), fill, np.float32)
     padded[:, : values.shape[1]] = values
     return padded
@@ -39,11 +39,6 @@ def aligned_zeros(shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray
     buffer = np.zeros(size + 64, dtype)
     start = -buffer.ctypes.data % 64 // buffer.itemsize
     return buffer[start : start + size].reshape(shape)
-
-
-def split(rows: np.ndarray, size: int) -> list[np.ndarray]:
-    """Cut rows into nearly equal runs of at most ``size``."""
-    return [rows] if len(rows) <= size else np.array_split(rows, -(-len(rows) // size))
 
 
 class Matrix(ABC):
@@ -82,8 +77,11 @@ class CompiledMatrix(Matrix):
         return self._score(rows, weights, self.threads)
 
     def _score(self, rows: np.ndarray, weights: np.ndarray, threads: int) -> np.ndarray:
-        scores = [self.features.score(x, weights, threads) for x in split(rows, _ROWS_A_CALL)]
-        return scores[0] if len(scores) == 1 else np.concatenate(scores)
+        if len(rows) <= _ROWS_PER_CALL:
+            return self.features.score(rows, weights, threads)
+        return np.concatenate(
+            [self._score(x, weights, threads) for x in split(rows, _ROWS_PER_CALL)]
+        )
 
     def add(self, rows: np.ndarray, coefficients: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return self.features.add(rows, coefficients, weights, self.threads)
@@ -111,7 +109,9 @@ class StoredMatrix(CompiledMatrix):
 
     def __init__(self, values: Any, threads: int) -> None:
         features: _core.Features
-        if sparse.issparse(values):
+        if is_sparse(values):
+            from shallowfast._linalg.rows import as_rows, compiled_rows  # These import SciPy.
+
             values = as_rows("X", values, np.float32)
             features, n_bytes = compiled_rows(values, threads), 8 * values.nnz
         else:
@@ -120,21 +120,16 @@ class StoredMatrix(CompiledMatrix):
         super().__init__(features, n_bytes, threads)
         self.values = values
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return StoredMatrix, (self.values, 1)
-
     def stored(self) -> "StoredMatrix":
         return self
-
-    def copy(self) -> "StoredMatrix":
-        """Return a matrix that does not share its entries with the caller's array."""
-        return StoredMatrix(self.values.copy(), self.threads)
 
     def stored_bytes(self) -> float:
         return self.n_bytes
 
     def gram(self, other: Matrix, harmonic: bool = False) -> np.ndarray:
         """With ``harmonic``, both must be sparse and positive, and a product is ab / (a + b)."""
+        from shallowfast._linalg.rows import sparse_kernel_pays
+
         other = other.stored()
         a, b = self.features, other.features
         if harmonic or sparse_kernel_pays(self.values, other.values):
@@ -169,9 +164,6 @@ class CodeMatrix(CompiledMatrix):
         self.plan = blocks.cell_plan(codes.shape[2], codes.shape[3], bits)
         super().__init__(_core.CodeFeatures(self.plan, codes, 0), codes.nbytes, threads)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return CodeMatrix, (self.codes, self.blocks, self.bits, 1)
-
     def stored(self) -> StoredMatrix:
         return StoredMatrix(histogram_matrix(self.codes, self.layout, self.threads), self.threads)
 
@@ -184,7 +176,7 @@ class CodeMatrix(CompiledMatrix):
         return weights.nbytes // self.layout.map_width * self.plan.table_rows
 
     def fold(self, weights: np.ndarray) -> np.ndarray:
-        """Turn the weights of blocks into one table a cell, for `score_folded`."""
+        """Turn the weights of blocks into one table per cell, for `score_folded`."""
         tables = aligned_zeros(
             (len(weights), self.codes.shape[1] * self.plan.table_rows, weights.shape[2])
         )
@@ -205,7 +197,7 @@ class RecomputedMatrix(Matrix):
     ) -> None:
         self.compute, self.n_rows, self.n_columns = compute, n_rows, sample.n_columns
         self.threads = sample.threads
-        self.batch_size = max(1, min(_ROWS_A_CALL, int(budget * sample.n_rows / sample.n_bytes)))
+        self.batch_size = max(1, min(_ROWS_PER_CALL, int(budget * sample.n_rows / sample.n_bytes)))
         self.n_bytes = self.batch_size * sample.n_bytes / sample.n_rows
         self._stored_bytes = sample.stored_bytes() * n_rows / sample.n_rows
         self._latest: tuple[np.ndarray, Matrix] | None = None

@@ -1,7 +1,6 @@
 """Refusing work that cannot fit in memory, before it starts."""
 
 import math
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -11,17 +10,6 @@ from shallowfast._support.blas import serial_blas as serial_blas
 from shallowfast._support.threads import instruction_set as instruction_set
 from shallowfast._support.threads import thread_count as thread_count
 from shallowfast._support.threads import using_jobs as using_jobs
-
-T = TypeVar("T")
-
-
-def with_jobs(estimator: T, n_jobs: int | None) -> T:
-    """Return the estimator as it is, or a shallow copy that follows its owner's ``n_jobs``."""
-    if n_jobs is None:
-        return estimator
-    follower = object.__new__(type(estimator))
-    vars(follower).update(vars(estimator), n_jobs=n_jobs)
-    return follower
 
 
 def available_memory() -> int:

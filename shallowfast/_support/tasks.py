@@ -7,7 +7,6 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import TypeVar
 
 from shallowfast._support.blas import serial_blas
-from shallowfast._support.ranges import even_slices as even_slices
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

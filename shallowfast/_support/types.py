@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 Size: TypeAlias = tuple[int, int]  # height and width, or rows and columns
 Pair: TypeAlias = int | Size  # one number stands for both
+FilterSizes: TypeAlias = int | Sequence[Pair]  # for all stages, or one entry per stage
 # An array (NumPy or Dask) of images, or a list of images of any sizes.
 ImagesLike: TypeAlias = ArrayLike | Sequence[ArrayLike]
 MatrixLike: TypeAlias = "ArrayLike | sparray | spmatrix"

@@ -1,6 +1,5 @@
 """The classifiers."""
 
-from shallowfast.classify._clustered import VOTINGS, ClusteredMember, ClusteredPLSNetClassifier
-from shallowfast.classify._neighbors import NearestNeighborClassifier
+from shallowfast.classify._neighbors import Gallery
 
-__all__ = ["VOTINGS", "ClusteredMember", "ClusteredPLSNetClassifier", "NearestNeighborClassifier"]
+__all__ = ["Gallery"]

@@ -1,55 +1,42 @@
 """PLSNet with clustering: one network and one SVM for each set of clustered patches, and a vote."""
 
-import copy
 import inspect
-import math
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Self
 
-import numpy as np
-from sklearn.base import BaseEstimator, clone
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags
 
-from shallowfast._base.decision import ScoringClassifier
-from shallowfast._base.estimator import Estimator, require_fitted
-from shallowfast._base.network import forget_fit, read_images
-from shallowfast._data.images import Images
+from shallowfast._base.decision import ModelClassifier
+from shallowfast._base.estimator import all_or_nothing
+from shallowfast._base.network import read_training_images
 from shallowfast._data.labels import check_labels
-from shallowfast._support.checks import check_choice, check_integer, is_sequence
-from shallowfast._support.parameters import parameters
+from shallowfast._linalg.histograms import BlockNorm
+from shallowfast._support.checks import check_choice, is_sequence
 from shallowfast._support.progress import progress
-from shallowfast._support.runtime import serial_blas, with_jobs
-from shallowfast.classify.svm import ShallowClassifier
-from shallowfast.features.hashing import PARAMETERS, PLSNet, branches, stacked_filters
+from shallowfast._support.runtime import using_jobs
+from shallowfast._support.types import FilterSizes, ImagesLike, Pair, Precision, Seed
+from shallowfast.classify.svm import ShallowClassifier, check_cost, train
+from shallowfast.features.hashing import MeanRemoval, PLSNet, clustered_networks
+from shallowfast.models import Ensemble
 
-_NETWORK_PARAMETERS = list(inspect.signature(PLSNet).parameters)
-_MOST_MEMBERS = 1000
-VOTINGS = ("scores", "majority")
-
-
-class ClusteredMember(ShallowClassifier):
-    # A hard margin makes each member a little worse, and their errors far less alike.
-    _least_auto_cost = 8.0
+_NETWORK_PARAMETERS = inspect.signature(PLSNet).parameters.keys() - {"n_jobs", "verbose"}
+# A hard margin makes each member a little worse, and their errors far less alike.
+_MIN_AUTO_COST = 8.0
 
 
-@parameters(
-    PLSNet,
-    n_clusters=(5, 1),
-    combined_with=None,
-    voting="scores",
-    n_patches=200_000,
-    C="auto",
-    flip=False,
-)
-class ClusteredPLSNetClassifier(ScoringClassifier, Estimator):
+class ClusteredPLSNetClassifier(ModelClassifier):
     """PLSNets that each learn from one set of clustered patches (Hasegawa and Hotta 2017).
+
+    The parameters that are not listed here are those of `PCANet`.
 
     Parameters
     ----------
-    {parameters}
     n_clusters : int or tuple of int, default=(5, 1)
-        Clusters of each class's patches, one entry a stage; stages left out have 1. The number of
-        members is their product.
+        Clusters of each class's patches, one entry per stage; stages left out have 1. The number
+        of members is their product.
     combined_with : list of dict, optional
         Further networks whose features each member concatenates, each as the parameters in which
         it differs, such as ``[{"filter_size": 5, "n_filters": (28, 8)}]``.
@@ -67,44 +54,63 @@ class ClusteredPLSNetClassifier(ScoringClassifier, Estimator):
     classes_ : array of shape (n_classes,)
     """
 
-    __doc__ = (__doc__ or "").replace("{parameters}", PARAMETERS)
+    model_: Ensemble
+    members_: list[ShallowClassifier]
 
-    n_clusters: Any
-    combined_with: list[dict[str, Any]] | None
-    voting: str
-    n_patches: int
-    C: float | str
-    flip: bool
-    random_state: Any
-    n_jobs: int | None
-    verbose: bool
+    def __init__(
+        self,
+        n_filters: int | Sequence[int] = (8, 8),
+        filter_size: FilterSizes = 5,
+        block_size: Pair | None = None,
+        block_overlap: float = 0.5,
+        *,
+        grid: Pair | None = None,
+        pyramid: Sequence[int] | None = None,
+        norm: BlockNorm = None,
+        remove_mean: MeanRemoval = None,
+        separable: bool = False,
+        precision: Precision = "float32",
+        image_shape: Sequence[int] | None = None,
+        random_state: Seed = 0,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+        n_clusters: int | Sequence[int] = (5, 1),
+        combined_with: Sequence[Mapping[str, Any]] | None = None,
+        voting: Literal["scores", "majority"] = "scores",
+        n_patches: int = 200_000,
+        C: float | Literal["auto", "cv"] = "auto",
+        flip: bool = False,
+    ) -> None:
+        self._keep_parameters(locals())
 
-    def fit(self, X: Any, y: Any) -> "ClusteredPLSNetClassifier":
+    @all_or_nothing
+    def fit(self, X: ImagesLike, y: ArrayLike) -> Self:
         """Train the members, one after another."""
-        forget_fit(self)
-        check_choice("voting", self.voting, VOTINGS)
-        svm = ClusteredMember(C=self.C, random_state=self.random_state, n_jobs=self.n_jobs)
-        svm._check_parameters()
-        templates = self._templates()
-        images = read_images(templates[0], templates[0]._as_samples(X), reset=True)
+        check_choice("voting", self.voting, ("scores", "majority"))
+        check_cost(self.C)
+        images = read_training_images(self, X, self.image_shape)
         images.require_finite()
-        classes, labels = check_labels(y, len(images), type(self).__name__)
-        networks = [self._learn_networks(template, images, labels) for template in templates]
-        members = []
-        with progress("Training members", len(networks[0]), self.verbose) as advance:
-            for own in zip(*networks, strict=True):
-                member = clone(svm).set_params(
-                    net=[FrozenEstimator(x) for x in own], flip=self.flip
-                )
-                members.append(member.fit(images, classes[labels]).set_params(n_jobs=None))
-                advance(1)
-        self.classes_, self.members_ = classes, members
-        for name in {"n_features_in_", "feature_names_in_"} & set(vars(templates[0])):
-            setattr(self, name, getattr(templates[0], name))
+        classes, labels = check_labels(y, images.count, type(self).__name__)
+        self.members_ = []
+        with using_jobs(self.n_jobs):
+            networks = [
+                clustered_networks(template, images, labels, self.n_clusters, self.n_patches)
+                for template in self._templates()
+            ]
+            with progress("Training members", len(networks[0]), self.verbose) as advance:
+                for own in zip(*networks, strict=True):
+                    frozen = [FrozenEstimator(net) for net in own]
+                    member = ShallowClassifier(
+                        frozen, self.C, self.flip, random_state=self.random_state
+                    )
+                    train(member, images, classes[labels], min_auto_cost=_MIN_AUTO_COST)
+                    self.members_.append(member.set_params(C=member.C_))
+                    advance(1)
+        self.model_ = Ensemble(classes, tuple(x.model_ for x in self.members_), self.voting)
         return self
 
     def _templates(self) -> list[PLSNet]:
-        shared = {name: getattr(self, name) for name in _NETWORK_PARAMETERS if name != "verbose"}
+        shared = {name: getattr(self, name) for name in _NETWORK_PARAMETERS}
         others = [] if self.combined_with is None else self.combined_with
         if not is_sequence(others) or not all(isinstance(changes, dict) for changes in others):
             raise ValueError(
@@ -112,41 +118,8 @@ class ClusteredPLSNetClassifier(ScoringClassifier, Estimator):
             )
         return [PLSNet(**shared).set_params(**changes) for changes in [{}, *others]]
 
-    def _learn_networks(self, template: PLSNet, images: Images, labels: np.ndarray) -> list[PLSNet]:
-        first = template._first_stage(images, labels)
-        given = list(self.n_clusters) if is_sequence(self.n_clusters) else [self.n_clusters]
-        clusters = tuple(check_integer("Each entry of n_clusters", count) for count in given)
-        if math.prod(clusters[len(first.counts) :]) > 1 or math.prod(clusters) > _MOST_MEMBERS:
-            raise ValueError(
-                f"n_clusters={self.n_clusters!r} may have one entry for each of the "
-                f"{len(first.counts)} stage(s), and make at most {_MOST_MEMBERS} members."
-            )
-        clusters += (1,) * len(first.counts)
-        template._remember(images)
-        networks = []
-        with serial_blas():
-            for finished in branches(
-                first, clusters, check_integer("n_patches", self.n_patches), type(self).__name__
-            ):
-                networks.append(copy.copy(template).set_params(n_jobs=None))
-                networks[-1].filters_ = stacked_filters(finished)
-        return networks
-
-    def _scores(self, X: Any) -> np.ndarray:
-        require_fitted(self, "members_")
-        images = self.members_[0].nets_[0].estimator._check_images(X)
-        total = votes = np.zeros(())
-        for member in self.members_:
-            scores = with_jobs(member, self.n_jobs)._scores(images)
-            total = total + scores
-            votes = votes + (
-                np.sign(scores) if scores.shape[1] == 1 else scores == scores.max(axis=1)[:, None]
-            )
-        mean = total / len(self.members_)
-        return mean if self.voting == "scores" else votes + np.arctan(mean) / np.pi
-
     def _parts(self) -> list[BaseEstimator]:
-        return getattr(self, "members_", None) or self._templates()
+        return list(getattr(self, "members_", None) or self._templates())
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

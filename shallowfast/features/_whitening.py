@@ -5,17 +5,11 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
-from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags, check_random_state
 
 from shallowfast._base.estimator import Estimator, all_or_nothing, require_fitted
-from shallowfast._base.sources import (
-    apply_in_batches,
-    check_samples,
-    fit_network,
-    make_source,
-    probe,
-)
+from shallowfast._base.sources import check_samples, features_of, fit_networks
 from shallowfast._data.dask_arrays import blockwise
 from shallowfast._linalg.distances import MIN_SQUARE, OUT_OF_RANGE
 from shallowfast._linalg.eigen import significant_eigen, signs
@@ -29,15 +23,15 @@ from shallowfast._linalg.matrices import (
 )
 from shallowfast._linalg.pca import center_gram, pca, project
 from shallowfast._support.checks import check_integer
-from shallowfast._support.runtime import available_memory, require_memory, serial_blas
+from shallowfast._support.runtime import available_memory, require_memory, serial_blas, thread_count
 from shallowfast._support.types import ImagesLike, SamplesLike, Seed
-from shallowfast.models import GramModel, WeightModel
+from shallowfast.models import DualWeights, PanelWeights, Projection, Weights
 
 # The most that the components, or a network's sparse features, may take.
 _MAX_BYTES = 1.5e9
 
 
-class WhitenedPCA(TransformerMixin, Estimator):
+class WhitenedPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     """Project features on their principal components, each scaled to unit variance.
 
     The result is that of scikit-learn's ``PCA(whiten=True)`` on at most ``max_samples`` samples,
@@ -59,16 +53,12 @@ class WhitenedPCA(TransformerMixin, Estimator):
     Attributes
     ----------
     net_ : network or None
-    n_components_ : int
     explained_variance_ : array of shape (n_components,)
     """
 
+    model_: Projection
     net_: BaseEstimator | None
-    model_: WeightModel | GramModel
-    offset_: np.ndarray
     explained_variance_: np.ndarray
-    n_components_: int
-    _takes_dask = True
 
     def __init__(
         self,
@@ -97,23 +87,24 @@ class WhitenedPCA(TransformerMixin, Estimator):
             None if self.n_components is None else check_integer("n_components", self.n_components)
         )
         X = check_samples(self, X, reset=True)
-        self.net_ = fit_network(self.net, X, y, X_unlabeled, self)
-        source = make_source(self.net_, X, self.n_jobs)
-        size = min(source.n_rows, max_samples)
+        (self.net_,) = fit_networks(self, [self.net], X, y, X_unlabeled)
+        features = features_of(self.net_, vars(self).get("n_features_in_"))
+        samples, threads = features.read(X), thread_count(self.n_jobs)
+        size = min(len(samples), max_samples)
         if size <= (wanted or 1):
             raise ValueError(
                 f"{size} sample(s) have a rank of at most {size - 1}, which is too few for "
                 f"n_components={wanted}. Use fewer components or more samples (see max_samples)."
             )
-        few = probe(source)
+        few = features.probe(samples, threads)
         require_memory(
             32 * size**2 + few.n_bytes * size / few.n_rows,
             f"A sample of {size:,}",
             "Lower max_samples.",
         )
-        rows = np.sort(check_random_state(self.random_state).permutation(source.n_rows)[:size])
+        rows = np.sort(check_random_state(self.random_state).permutation(len(samples))[:size])
         budget = min(_MAX_BYTES, available_memory() / 4)
-        sample = source.matrix(rows, self.verbose)
+        sample = features.matrix(samples.take(rows), threads, self.verbose)
         if not isinstance(sample, CodeMatrix) or sample.stored_bytes() <= max(
             budget, 64 * sample.n_columns
         ):
@@ -122,13 +113,15 @@ class WhitenedPCA(TransformerMixin, Estimator):
 
         with serial_blas():
             if isinstance(sample, StoredMatrix) and not sparse.issparse(sample.values):
-                self._fit_dense(sample.values, wanted, sample.threads)
+                weights, offset = self._fit_dense(sample.values, wanted, threads)
             else:
-                self._fit_gram(sample, wanted, budget)
-        self.n_components_ = len(self.explained_variance_)
+                weights, offset = self._fit_gram(sample, wanted, budget)
+        self.model_ = Projection(features, weights, offset)
         return self
 
-    def _fit_dense(self, rows: np.ndarray, count: int | None, threads: int) -> None:
+    def _fit_dense(
+        self, rows: np.ndarray, count: int | None, threads: int
+    ) -> tuple[Weights, np.ndarray]:
         with np.errstate(over="ignore"):
             _check_range(np.vecdot(rows, rows).sum())
         mean, axes, variances, scores = pca(rows, count, threads)
@@ -137,10 +130,12 @@ class WhitenedPCA(TransformerMixin, Estimator):
             scores = project(rows, mean, axes, threads)
         self.explained_variance_ = variances * len(rows) / (len(rows) - 1)
         axes *= signs(scores.T) / np.sqrt(self.explained_variance_)[:, None]
-        self.model_ = WeightModel.of(axes.T)
-        self.offset_ = self.model_.score(StoredMatrix(mean[None], 1))[0, : len(axes)].astype(float)
+        weights = PanelWeights.of(axes.T)
+        return weights, weights.score(StoredMatrix(mean[None], 1))[0, : len(axes)].astype(float)
 
-    def _fit_gram(self, sample: CompiledMatrix, count: int | None, budget: float) -> None:
+    def _fit_gram(
+        self, sample: CompiledMatrix, count: int | None, budget: float
+    ) -> tuple[Weights, np.ndarray]:
         gram = sample.gram(sample)
         _check_range(peak := gram.diagonal().max())
         means = center_gram(gram)
@@ -150,20 +145,21 @@ class WhitenedPCA(TransformerMixin, Estimator):
         # A component is the sum of the samples, each times its dual coefficient.
         duals = vectors * (signs(vectors.T).T * np.sqrt(len(gram) - 1) / values)
         self.explained_variance_ = values / (len(gram) - 1)
-        self.model_, self.offset_ = _linear_model(sample, duals, budget), means @ duals
+        return _linear_model(sample, duals, budget), means @ duals
 
     @blockwise
     def transform(self, X: SamplesLike) -> np.ndarray:
         """Return float32 ``(n, n_components)``."""
-        require_fitted(self, "model_")
-        source = make_source(self.net_, check_samples(self, X, reset=False), self.n_jobs)
-        return apply_in_batches(
-            lambda x: (self.model_.score(x)[:, : self.n_components_] - self.offset_).astype(
-                np.float32
-            ),
-            source,
-            self.verbose,
-        )
+        require_fitted(self)
+        samples = self.model_.read(check_samples(self, X, reset=False))
+        return self.model_.transform(samples, thread_count(self.n_jobs), self.verbose)
+
+    @property
+    def n_components_(self) -> int:
+        """The number of components that were kept."""
+        return self.model_.n_outputs
+
+    _n_features_out = n_components_
 
     def _parts(self) -> list[BaseEstimator]:
         return [] if self.net is None else [getattr(self, "net_", self.net)]
@@ -188,15 +184,11 @@ def _check_rank(rank: int, count: int | None) -> None:
         )
 
 
-def _linear_model(
-    sample: CompiledMatrix, duals: np.ndarray, budget: float
-) -> WeightModel | GramModel:
+def _linear_model(sample: CompiledMatrix, duals: np.ndarray, budget: float) -> Weights:
     """Keep the components themselves if they are not too many, and otherwise the sample."""
     panels, width = panel_shape(duals.shape[1])
     if 4 * panels * width * sample.n_columns > budget:
-        return GramModel(
-            sample if isinstance(sample, CodeMatrix) else sample.stored().copy(), duals
-        )
+        return DualWeights.of(sample, duals)
     weights = aligned_zeros((panels, sample.n_columns, width))
     sample.add(np.arange(sample.n_rows), fill_panels(duals), weights)
-    return WeightModel(weights)
+    return PanelWeights(weights)

@@ -1,6 +1,52 @@
-"""Fitted models: immutable values that need only NumPy and the compiled core."""
+"""Fitted models: immutable values that need only NumPy and the compiled core.
 
-from shallowfast.models._linear import GramModel, WeightModel
-from shallowfast.models._views import SYMMETRIES, View
+``fit`` builds one and assigns it to ``model_``. Running, saving and explaining all read it.
+"""
 
-__all__ = ["SYMMETRIES", "GramModel", "View", "WeightModel"]
+from shallowfast.models._classifiers import (
+    CalibratedClassifier,
+    Classifier,
+    Ensemble,
+    LinearClassifier,
+    all_classes,
+    best_classes,
+)
+from shallowfast.models._features import Features, ImageFeatures, Projection, Samples
+from shallowfast.models._geometry import SYMMETRIES, Geometry, Symmetry, View
+from shallowfast.models._hash import MAX_POOL_SIZE, Flow, HashModel
+from shallowfast.models._input import ImageInput, PixelScale
+from shallowfast.models._layer import Coding, Layer, whiten
+from shallowfast.models._pooled import PooledModel, batch_area, forward
+from shallowfast.models._weights import CodeRows, DualWeights, PanelWeights, Weights
+
+__all__ = [
+    "MAX_POOL_SIZE",
+    "SYMMETRIES",
+    "CalibratedClassifier",
+    "Classifier",
+    "CodeRows",
+    "Coding",
+    "DualWeights",
+    "Ensemble",
+    "Features",
+    "Flow",
+    "Geometry",
+    "HashModel",
+    "ImageFeatures",
+    "ImageInput",
+    "Layer",
+    "LinearClassifier",
+    "PanelWeights",
+    "PixelScale",
+    "PooledModel",
+    "Projection",
+    "Samples",
+    "Symmetry",
+    "View",
+    "Weights",
+    "all_classes",
+    "batch_area",
+    "best_classes",
+    "forward",
+    "whiten",
+]

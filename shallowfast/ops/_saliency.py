@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from shallowfast import _core
-from shallowfast._data.images import check_images, check_pixel_values
+from shallowfast._data.images import Images, check_images
 from shallowfast._support.checks import check_integer
 from shallowfast._support.ranges import even_slices
 from shallowfast._support.runtime import allocate, thread_count
@@ -65,10 +65,7 @@ def _working_copy(pixels: np.ndarray) -> np.ndarray:
     """Return float32 ``(H, W, n, channels)`` from 0 to 1, within the longest side."""
     n, height, width, channels = pixels.shape
     size = _scaled((height, width), min(1, LONGEST_SIDE / max(height, width)))
-    lows, highs = (
-        np.asarray(extreme(pixels, axis=(1, 2, 3)), np.float64) for extreme in (np.min, np.max)
-    )
-    check_pixel_values(np.array([lows, highs]))
+    lows, highs = Images.of(pixels).extremes.T
     # A band of rows at a time, so that a photograph is never held as floats.
     band = max(1, _BAND_VALUES // (n * width * channels))
     narrow = [
@@ -153,5 +150,6 @@ def saliency(X: ArrayLike, n_neighbors: int = 64, *, n_jobs: int | None = None) 
     float32 array of shape (n, H, W)
         From 0 to below 1, whatever the scale of the pixels.
     """
-    pixels = at_ordinary_scale(check_images(X).single_array("saliency"))
+    (images := check_images(X)).require_finite()
+    pixels = at_ordinary_scale(images.single_array("saliency"))
     return saliency_maps(pixels, check_integer("n_neighbors", n_neighbors), thread_count(n_jobs))

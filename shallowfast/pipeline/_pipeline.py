@@ -21,9 +21,17 @@ from shallowfast._data.labels import check_labels, check_sample_weight
 from shallowfast._data.stacking import stack
 from shallowfast._data.validation import Validation
 from shallowfast._support.checks import check_choice, check_number
+from shallowfast._support.expect import expect
 from shallowfast._support.ranges import split
 from shallowfast._support.types import Pair, Size
-from shallowfast.io import Catalog, ImageFileError, Preparation, list_images, read_readable
+from shallowfast.io import (
+    Catalog,
+    ImageFileError,
+    Preparation,
+    check_preparation,
+    list_images,
+    read_readable,
+)
 from shallowfast.pipeline import _training
 from shallowfast.pipeline._routing import route
 from shallowfast.pipeline._streaming import Job, Outcome, Scheduler, Source
@@ -85,7 +93,7 @@ class ImagePipeline(MetaEstimatorMixin, TransformerMixin, Estimator):
     crop_: bool
     color_: str | None
     white_: int | None
-    coarse_jpeg_: bool = True  # Only a model saved by 0.2.0 lacks its own, and so reads as it did.
+    coarse_jpeg_: bool  # true for a model of format 1, whose answers depend on it
 
     # Under metadata routing, groups are wanted by default: dropping them flatters an estimate.
     __metadata_request__fit = {"groups": True}  # noqa: RUF012
@@ -174,6 +182,11 @@ class ImagePipeline(MetaEstimatorMixin, TransformerMixin, Estimator):
         if check_number("holdout", holdout) >= 1:
             raise ValueError(f"holdout must be a share below 1, not {holdout!r}.")
         return _training.validate(self, X if isinstance(X, TrainingSet) else self.read(X), holdout)
+
+    def _check_state(self) -> None:
+        check_is_fitted(self.estimator_)
+        check_preparation(self.size_, self.crop_, self.color_, self.channel_order)
+        expect(self.white_ in (None, 1, 255, 65535), "white_ is no known scale")
 
     def _keep(self, estimator: BaseEstimator, preparation: Preparation) -> Self:
         self.size_, self.crop_ = preparation.size, preparation.crop

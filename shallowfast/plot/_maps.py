@@ -54,12 +54,12 @@ def codes(model: BaseEstimator, image: Source, most: int = 19) -> "Figure":
     net = next((x for x in networks_in(model) if isinstance(x, HashNetwork)), None)
     if net is None:
         raise TypeError(f"Only hash networks make codes, and this {type(model).__name__} has none.")
-    images = net._check_images(as_seen(model, image)[1])
-    maps = net._encode(images)[0][: check_integer("most", most, 1, 256)]
+    images = net.model_.read(as_seen(model, image)[1])
+    maps = net.encode(images)[0][: check_integer("most", most, 1, 256)]
     figure, panels = _panels(1 + len(maps), _MAPS_PER_ROW, maps.shape[1:], 1.8)
     show_image(panels[0], images.groups[0].pixels[0], "Image")
     for index, (axes, own) in enumerate(zip(panels[1:], maps, strict=True)):
-        drawn = show(axes, own, f"Map {index}", vmin=0, vmax=2**net._bits - 1, cmap="viridis")
+        drawn = show(axes, own, f"Map {index}", vmin=0, vmax=2**net.model_.bits - 1, cmap="viridis")
     figure.colorbar(drawn, ax=panels, label="Code", shrink=0.8, aspect=30)
     return figure
 
@@ -93,7 +93,7 @@ def evidence(
     model, X = as_seen(model, image)
     index = class_index(model, X, label)
     shares = evidence_map(model, X[0], model.classes_[index])
-    pixels = networks_in(model)[0]._check_images(X).groups[0].pixels[0]
+    pixels = networks_in(model)[0].model_.read(X).groups[0].pixels[0]
     blurred = ndimage.gaussian_filter(shares, smoothing * min(shares.shape))
     figure, (left, middle, right) = _panels(3, 3, shares.shape, 3)
     colours = centred_colours(blurred)

@@ -1,14 +1,18 @@
 """Finding what is to be drawn inside a model."""
 
+import os
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from shallowfast._base.composition import image_readers
 from shallowfast._base.network import ImageNetwork
 from shallowfast.io import converted, for_estimator, list_images, read_all
 from shallowfast.pipeline import ImagePipeline
+
+OneImage = ArrayLike | str | os.PathLike[str]
 
 
 def networks_in(model: Any) -> list[ImageNetwork]:

@@ -8,25 +8,30 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 
 from shallowfast._support.checks import check_integer
-from shallowfast._support.expect import INDICES, expect, expect_array, expect_type
+from shallowfast._support.expect import INDICES, expect, expect_array, expect_inputs, expect_type
+from shallowfast._support.model import Model
+from shallowfast.saving import _format_1
 from shallowfast.saving._container import DTYPES, Tensors
-from shallowfast.saving._registry import KINDS
+from shallowfast.saving._foreign import FOREIGN_KINDS
+from shallowfast.saving._registry import own_kind
+from shallowfast.saving._typed import build, require_types
 
 MAX_DEPTH = 64
 # A tensor may be named many times, and strings are padded to the longest. The bytes that come of
 # both are limited, so that a small file cannot make much work.
-_USES_A_TENSOR, _SPARE_TENSOR_BYTES, _STRING_BYTES = 16, 2**22, 2**28
+_USES_PER_TENSOR, _SPARE_TENSOR_BYTES, _STRING_BYTES = 16, 2**22, 2**28
 _SCALARS = {dtype.name: dtype.type for dtype in DTYPES.values()}
 _NEWER = "A newer release of shallowfast may have saved it"
 
 
-def decode_model(description: Any, tensors: Tensors) -> BaseEstimator:
+def decode_model(description: Any, tensors: Tensors, version: int) -> BaseEstimator:
     """Raise ValueError, naming the place, for anything that `Encoder` could not have made."""
     for name, tensor in tensors.items():
-        if tensor.dtype.kind == "f" and tensor.size:
+        # NaN stands for a figure that could not be measured.
+        if tensor.dtype.kind == "f" and tensor.size and not name.endswith(".recall_"):
             expect(np.isfinite([tensor.min(), tensor.max()]).all(), f"{name} has NaN or infinity")
     with np.errstate(all="ignore"):
-        model = _Decoder(tensors).decode(description, "model", 0)
+        model = _Decoder(tensors, version).decode(description, "model", 0)
     expect_type("The model", model, BaseEstimator)
     return model
 
@@ -36,9 +41,10 @@ class _Misplaced(ValueError):
 
 
 class _Decoder:
-    def __init__(self, tensors: Tensors) -> None:
-        self.tensors = tensors
-        allowed = _SPARE_TENSOR_BYTES + _USES_A_TENSOR * sum(x.nbytes for x in tensors.values())
+    def __init__(self, tensors: Tensors, version: int) -> None:
+        self.tensors, self.version = tensors, version
+        self.objects: dict[str, Any] = {}  # the models and estimators so far, by their places
+        allowed = _SPARE_TENSOR_BYTES + _USES_PER_TENSOR * sum(x.nbytes for x in tensors.values())
         self.budgets = {"tensors": allowed, "strings": _STRING_BYTES}
 
     def decode(self, node: Any, place: str, depth: int) -> Any:
@@ -47,8 +53,9 @@ class _Decoder:
             return self._value(node, place, depth + 1)
         except _Misplaced:
             raise
-        except (ValueError, TypeError, OverflowError) as error:
-            raise _Misplaced(f"in {place}, {str(error)[:500]}") from error
+        except (ValueError, TypeError, OverflowError, AttributeError, LookupError) as error:
+            cause = f"it lacks {error}." if isinstance(error, KeyError) else str(error)
+            raise _Misplaced(f"in {place}, {cause[:500]}") from error
 
     def _value(self, node: Any, place: str, depth: int) -> Any:
         def each(nodes: list[Any]) -> list[Any]:
@@ -60,7 +67,15 @@ class _Decoder:
             case list():
                 return each(node)
             case {"class": str(name), "parameters": dict(parameters)}:
-                return self._object(name, parameters, node.get("state", {}), place, depth)
+                state = node.get("state", {})
+                self.objects[place] = self._estimator(name, parameters, state, place, depth)
+                return self.objects[place]
+            case {"model": str(name), "fields": dict(fields)}:
+                expect(name in Model.kinds, f"the model {reprlib.repr(name)} is unknown. {_NEWER}")
+                self.objects[place] = build(Model.kinds[name], **self._fields(fields, place, depth))
+                return self.objects[place]
+            case {"same_as": str(earlier)} if earlier in self.objects:
+                return self.objects[earlier]
             case {"float": "inf" | "-inf" | "nan" as text}:
                 return float(text)
             case {"scalar": value, "dtype": str(dtype)} if dtype in _SCALARS:
@@ -97,25 +112,34 @@ class _Decoder:
         self._spend("tensors", self.tensors[name].nbytes)
         return self.tensors[name]
 
-    def _object(
+    def _fields(self, nodes: dict[str, Any], place: str, depth: int) -> dict[str, Any]:
+        return {name: self.decode(node, f"{place}.{name}", depth) for name, node in nodes.items()}
+
+    def _estimator(
         self, name: str, parameters: dict[str, Any], state: Any, place: str, depth: int
     ) -> Any:
-        expect(name in KINDS, f"the class {reprlib.repr(name)} is unknown. {_NEWER}")
-        expect_type("The state", state, dict)
-        kind = KINDS[name]
-        unknown = (parameters.keys() - kind.parameters) | (state.keys() - kind.attributes)
+        is_format_1 = self.version == 1
+        if is_format_1 and name in _format_1.PARTS:
+            return _format_1.PARTS[name](**self._fields(parameters, place, depth))
+        today = _format_1.RENAMED.get(name, name) if is_format_1 else name
+        if (kind := FOREIGN_KINDS.get(today) or own_kind(today)) is None:
+            raise ValueError(f"the class {reprlib.repr(name)} is unknown. {_NEWER}.")
+        state = self._fields(state, place, depth)
+        parameters = self._fields(parameters, place, depth)
+        if is_format_1:
+            _format_1.migrate(name, parameters, state)
+        unknown = (parameters.keys() - kind.parameters) | (state.keys() - kind.attributes.keys())
         expect(not unknown, f"{name} has no field {reprlib.repr(sorted(unknown))}. {_NEWER}")
-        parameters, state = (
-            {field: self.decode(x, f"{place}.{field}", depth) for field, x in fields.items()}
-            for fields in (parameters, state)
-        )
-        value = (kind.make or kind.cls)(**parameters)
-        if state and kind.state:
-            missing = [field for field in kind.state.required if field not in state]
+        estimator = (kind.make or kind.cls)(**parameters)
+        if state:
+            missing = [field for field in kind.required if field not in state]
             expect(not missing, f"{name} is only partly fitted: it lacks {', '.join(missing)}")
-            vars(value).update(state)
-            kind.state.check(value)
-        return value
+            require_types(state, kind.attributes)
+            vars(estimator).update(state)
+            expect_inputs(estimator)
+            if kind.check:
+                kind.check(estimator)
+        return estimator
 
 
 def _sparse(data: Any, indices: Any, starts: Any, columns: Any) -> sparse.csr_array:

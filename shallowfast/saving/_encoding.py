@@ -1,6 +1,6 @@
 """From a model to its description, which is JSON, and its tensors."""
 
-import inspect
+import dataclasses
 import math
 from typing import Any
 
@@ -8,8 +8,10 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
 
+from shallowfast._support.model import Model
 from shallowfast.saving._container import DTYPES, Tensors
-from shallowfast.saving._registry import KINDS, LOCAL_PARAMETERS, Kind
+from shallowfast.saving._foreign import FOREIGN_KINDS
+from shallowfast.saving._registry import LOCAL_PARAMETERS, Kind, own_kind
 
 
 class Encoder:
@@ -17,13 +19,15 @@ class Encoder:
 
     def __init__(self) -> None:
         self.tensors: Tensors = {}
-        self._names = {kind.cls: name for name, kind in KINDS.items()}
-        # Each array is kept beside its description, so that no other can take its id.
-        self._seen: dict[int, tuple[np.ndarray, Any]] = {}
+        # Each value is kept beside what refers to it, so that no other can take its id.
+        self._seen: dict[int, tuple[Any, Any]] = {}
 
     def encode(self, value: Any, place: str) -> Any:
-        if type(value) in self._names:
-            return self._object(value, place)
+        if id(value) in self._seen:
+            return self._seen[id(value)][1]
+        if isinstance(value, Model | BaseEstimator) and (node := self._object(value, place)):
+            self._seen[id(value)] = value, {"same_as": place}
+            return node
         if value is None or type(value) in (bool, int, str):
             return value
         if type(value) is float:
@@ -59,14 +63,20 @@ class Encoder:
     def _fields(self, fields: dict[str, Any], place: str) -> dict[str, Any]:
         return {name: self.encode(value, f"{place}.{name}") for name, value in fields.items()}
 
-    def _object(self, value: Any, place: str) -> dict[str, Any]:
-        name = self._names[type(value)]
-        kind = KINDS[name]
-        parameters = {field: getattr(value, field) for field in kind.parameters}
-        node = {"class": name, "parameters": self._fields(parameters, place)}
-        if isinstance(value, BaseEstimator) and (state := _state(value, kind, place)):
+    def _object(self, value: Any, place: str) -> dict[str, Any] | None:
+        """Return None for a class that the format does not know."""
+        name = type(value).__name__
+        if Model.kinds.get(name) is type(value):
+            fields = {x.name: getattr(value, x.name) for x in dataclasses.fields(value)}
+            return {"model": name, "fields": self._fields(fields, place)}
+        kind = FOREIGN_KINDS.get(name) or own_kind(name)
+        if kind is None or kind.cls is not type(value):
+            return None
+        node: dict[str, Any] = {"class": name}
+        if state := _state(value, kind, place):
             node["state"] = self._fields(state, place)
-        return node
+        parameters = {field: getattr(value, field) for field in kind.parameters}
+        return node | {"parameters": self._fields(parameters, place)}
 
     def _array(self, array: np.ndarray, place: str) -> Any:
         if array.ndim == 1 and array.dtype.kind == "U":
@@ -76,11 +86,10 @@ class Encoder:
         dtype = array.dtype.newbyteorder("<") if array.dtype.kind in "biuf" else array.dtype
         if dtype not in DTYPES.values():
             raise TypeError(f"{place} has dtype {array.dtype}, which a model file cannot hold.")
-        if id(array) not in self._seen:
-            # BLAS rounds differently in the other order, so column-major arrays stay so.
-            by_columns = array.ndim > 1 and array.flags.f_contiguous > array.flags.c_contiguous
-            self.tensors[place] = np.asarray(array.T if by_columns else array, dtype)
-            self._seen[id(array)] = array, {"transposed" if by_columns else "tensor": place}
+        # BLAS rounds differently in the other order, so column-major arrays stay so.
+        by_columns = array.ndim > 1 and array.flags.f_contiguous > array.flags.c_contiguous
+        self.tensors[place] = np.asarray(array.T if by_columns else array, dtype)
+        self._seen[id(array)] = array, {"transposed" if by_columns else "tensor": place}
         return self._seen[id(array)][1]
 
     def _sparse(self, matrix: Any, place: str) -> dict[str, Any]:
@@ -93,16 +102,16 @@ class Encoder:
 
 def _state(estimator: BaseEstimator, kind: Kind, place: str) -> dict[str, Any]:
     """Return the fitted attributes, having made sure that nothing else would be lost."""
-    own, declared = vars(estimator), inspect.signature(kind.cls).parameters
+    own, declared = vars(estimator), kind.defaults
     lost = [
         name
         for name in own.keys() & declared.keys() - {*kind.parameters, *LOCAL_PARAMETERS}
-        if own[name] is not declared[name].default
+        if own[name] is not declared[name]
     ]
     if own.get("_sklearn_output_config", {}).get("transform", "default") != "default":
         lost.append("set_output")
-    if kind.state and kind.state.take:
-        state = kind.state.take(estimator)
+    if kind.take:
+        state = kind.take(estimator)
     else:
         state = {name: own[name] for name in kind.attributes if name in own}
         lost += [name for name in own.keys() - state.keys() - declared.keys() if name[0] != "_"]

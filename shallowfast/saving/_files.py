@@ -6,23 +6,21 @@ import importlib.metadata
 import json
 import os
 import reprlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 from sklearn.base import BaseEstimator
 
 from shallowfast._support.atomic import atomic_write
 from shallowfast.saving import _container
-from shallowfast.saving._container import Header, ModelFileError, Tensors
+from shallowfast.saving._container import Header, ModelFileError
 from shallowfast.saving._decoding import decode_model
 from shallowfast.saving._encoding import Encoder
 
-# Entry i turns the description and tensors of format version i + 1 into those of the next.
-MIGRATIONS: list[Callable[[Any, Tensors], tuple[Any, Tensors]]] = []
-FORMAT_VERSION = len(MIGRATIONS) + 1
+FORMAT_VERSION = 2
 
 
-def save(model: Any, path: str | os.PathLike[str]) -> None:
+def save(model: BaseEstimator, path: str | os.PathLike[str]) -> None:
     """Write an estimator, fitted or not, to a safetensors file. ``n_jobs`` is not stored.
 
     The file is replaced in one step: if saving fails or is killed, what was there stays.
@@ -32,14 +30,14 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     TypeError
         If the model holds something that the format cannot.
     ValueError
-        If `load` would refuse the file, as after a ``fit`` that failed half way.
+        If `load` would refuse the file.
     """
     if not isinstance(model, BaseEstimator):
         raise TypeError(f"save takes an estimator and then a path, not a {type(model).__name__}.")
     encoder = Encoder()
     try:
         text = json.dumps(encoder.encode(model, "model"), separators=(",", ":"))
-        decode_model(json.loads(text), encoder.tensors)
+        decode_model(json.loads(text), encoder.tensors, FORMAT_VERSION)
         metadata = {"format_version": str(FORMAT_VERSION), "release": _release()}
         header = _container.make_header(metadata | {"model": text}, encoder.tensors)
     except (TypeError, ValueError) as error:
@@ -49,7 +47,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
         _container.write(file, header, encoder.tensors)
 
 
-def load(path: str | os.PathLike[str]) -> Any:
+def load(path: str | os.PathLike[str]) -> BaseEstimator:
     """Return the estimator that `save` wrote. Nothing in the file is run.
 
     Raises
@@ -61,10 +59,8 @@ def load(path: str | os.PathLike[str]) -> Any:
         version = _version(header)
         tensors = _container.read_tensors(file, header)
         description = _description(header)
-        for migrate in MIGRATIONS[version - 1 :]:
-            description, tensors = migrate(description, tensors)
         try:
-            return decode_model(description, tensors)
+            return decode_model(description, tensors, version)
         except ValueError as error:
             raise ModelFileError(str(error)) from error
 
@@ -103,7 +99,7 @@ def _version(header: Header) -> int:
     text = header.metadata.get("format_version", "")
     if not (text.isdecimal() and len(text) < 9 and int(text) > 0):
         raise ModelFileError("its format version is damaged.")
-    if int(text) > len(MIGRATIONS) + 1:
+    if int(text) > FORMAT_VERSION:
         raise ModelFileError(
             f"it has format version {text}, from release "
             f"{reprlib.repr(header.metadata.get('release'))}, and this release reads up to version "

@@ -6,7 +6,9 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import Pipeline
+from sklearn.svm import LinearSVC
 
 from shallowfast._support.checks import check_choice, check_integer
 from shallowfast._support.expect import (
@@ -19,6 +21,7 @@ from shallowfast._support.expect import (
     expect_list,
     expect_type,
 )
+from shallowfast.saving._registry import INPUT_ATTRIBUTES, Kind
 
 _METRICS = ("minkowski", "euclidean", "l2", "manhattan", "cityblock", "l1", "chebyshev", "cosine")
 
@@ -68,3 +71,30 @@ def refit_neighbors(model: Any) -> None:
     # Given a column of distinct labels, scikit-learn warns that they may not be classes.
     model.fit(sparse.csr_matrix(samples) if sparse.issparse(samples) else samples, np.zeros(count))
     vars(model).update(named, _y=labels)
+
+
+def _untyped(*names: str) -> dict[str, Any]:
+    return dict.fromkeys((*INPUT_ATTRIBUTES, "classes_", *names), Any)
+
+
+# scikit-learn's parameters come and go, so those that are stored are spelled out.
+FOREIGN_KINDS = {
+    "FrozenEstimator": Kind(FrozenEstimator, ("estimator",), make=make_frozen),
+    "Pipeline": Kind(Pipeline, ("steps", "verbose"), make=make_pipeline),
+    "KNeighborsClassifier": Kind(
+        KNeighborsClassifier,
+        ("n_neighbors", "weights", "algorithm", "leaf_size", "p", "metric"),
+        _untyped("samples", "labels"),
+        take=neighbors_state,
+        check=refit_neighbors,
+    ),
+    "LinearSVC": Kind(
+        LinearSVC,
+        (
+            *("penalty", "loss", "dual", "tol", "C", "multi_class", "fit_intercept"),
+            *("intercept_scaling", "class_weight", "verbose", "random_state", "max_iter"),
+        ),
+        _untyped("coef_", "intercept_", "n_iter_"),
+        check=check_linear_svc,
+    ),
+}

@@ -52,8 +52,6 @@ def test_the_choice_is_an_ordinary_classifier(digits_model):
 def test_the_evidence_sums_to_the_score():
     X, y = textures(12, (26, 44, 3))
     model = fast().fit(X, y)
-    for net in model.best_estimator_.nets_:
-        net.set_params(precision="float32", symmetry="square", resolution=24)
     constant = model.gain_ * model.best_estimator_.intercept_ + model.offsets_
     evidence = sf.plot.evidence_map(model, X[0], 1)
     assert evidence.shape == (26, 44)

@@ -14,7 +14,7 @@ from shallowfast import _core
 from shallowfast._linalg.matrices import RecomputedMatrix
 from shallowfast._support import runtime as _runtime
 from shallowfast.classify.svm import _batches, _plan, _sketch
-from shallowfast.models._linear import GramModel
+from shallowfast.models import DualWeights
 
 X, y = oracles.textures(240, (12, 12))
 NET = sf.PCANet((3, 5), 3, 6)
@@ -24,7 +24,7 @@ NET = sf.PCANet((3, 5), 3, 6)
 def form(request, monkeypatch):
     """Put small problems through the form meant for few samples, and the one for many."""
     if request.param == "batches":
-        monkeypatch.setattr(_plan, "_MOST_GRAM_ROWS", 0)
+        monkeypatch.setattr(_plan, "_MAX_GRAM_ROWS", 0)
         monkeypatch.setattr(_batches, "BATCH_ROWS", 50)
 
 
@@ -72,7 +72,7 @@ def test_the_reported_gap_bounds_the_true_one(isa, form, tol):
 
 
 def test_it_converges_whatever_the_sketch_is_worth(monkeypatch):
-    monkeypatch.setattr(_plan, "_MOST_GRAM_ROWS", 0)
+    monkeypatch.setattr(_plan, "_MAX_GRAM_ROWS", 0)
     monkeypatch.setattr(_batches, "BATCH_ROWS", 16)
     monkeypatch.setattr(_sketch, "_leading_components", lambda design, rng: np.zeros((240, 1)))
     assert sf.ShallowClassifier(NET, C=1.0, tol=1e-4).fit(X, y).duality_gap_ <= 1e-4
@@ -163,7 +163,7 @@ def test_cross_validation_lowers_the_cost_for_noisy_labels(rng):
 
 
 def test_codes_past_the_budget_are_recomputed(monkeypatch):
-    monkeypatch.setattr(_plan, "_MOST_GRAM_ROWS", 0)
+    monkeypatch.setattr(_plan, "_MAX_GRAM_ROWS", 0)
     expected = sf.ShallowClassifier(NET, tol=1e-6).fit(X, y).decision_function(X)
     made = []
     monkeypatch.setattr(
@@ -179,7 +179,7 @@ def test_codes_past_the_budget_are_recomputed(monkeypatch):
 
 def test_too_many_weights_give_way_to_the_gram_form():
     model = sf.ShallowClassifier(sf.PCANet((8, 16), 5, 3), C=1.0, tol=1e-7).fit(X[:30], y[:30])
-    assert isinstance(model.models_[0], GramModel)
+    assert isinstance(model.model_.weights[0], DualWeights)
     features = model.nets_[0].transform(X[:50])
     features = features[:, np.unique(features.indices)].toarray() / model.scales_[0]
     expected = liblinear(features[:30], y[:30]).decision_function(features[30:])
@@ -238,7 +238,7 @@ def test_verbose_draws_on_standard_error(capsys):
         ({}, (X, y[:-1]), "240 samples, but y has 239"),
         ({}, (X[:0], y[:0]), "no images"),
         ({}, (X, y + 0.5), "continuous"),
-        ({}, (X, np.array([1, "a", None] * 80, object)), "mixed types"),
+        ({}, (X, np.array([1, "a", None] * 80, object)), "missing"),
         ({}, (X, y, -np.ones(240)), "not negative"),
         ({}, (X, y, y == 0), "only one class"),
         ({"net": None}, (X, y), "pass a network"),

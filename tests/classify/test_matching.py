@@ -10,13 +10,12 @@ from sklearn.metrics.pairwise import additive_chi2_kernel, cosine_distances
 
 import oracles
 import shallowfast as sf
-from shallowfast._base import sources as _sources
 from shallowfast._data.images import check_images
 from shallowfast._linalg.eigen import leading_eigen
-from shallowfast._linalg.matrices import CodeMatrix, StoredMatrix
+from shallowfast._linalg.matrices import StoredMatrix
 from shallowfast._linalg.pca import project
 from shallowfast.features import _whitening
-from shallowfast.models._linear import GramModel
+from shallowfast.models import CodeRows, DualWeights, _features
 
 X, y = oracles.textures(70, (12, 12))
 NET = sf.PCANet((4, 5), 3, 6)
@@ -30,9 +29,9 @@ ORACLES = {"cosine": cosine_distances, "chi2": lambda a, b: -additive_chi2_kerne
 def test_whitened_pca_is_scikit_learns(isa, monkeypatch, net, samples, budget):
     monkeypatch.setattr(_whitening, "_MAX_BYTES", budget)
     model = pickle.loads(pickle.dumps(sf.WhitenedPCA(20, net).fit(samples[:50])))
-    assert isinstance(model.model_, GramModel) == (budget == 1 and samples is not DENSE)
+    assert isinstance(model.model_.weights, DualWeights) == (budget == 1 and samples is not DENSE)
     if net and budget == 1:
-        assert isinstance(model.model_.sample, CodeMatrix)
+        assert isinstance(model.model_.weights.rows, CodeRows)
     expected = PCA(20, whiten=True, svd_solver="full").fit(DENSE[:50])
     assert_allclose(model.explained_variance_, expected.explained_variance_, rtol=1e-4)
     oracles.assert_same_up_to_sign(model.transform(samples).T, expected.transform(DENSE).T, 5e-3)
@@ -216,7 +215,7 @@ def test_a_bad_feature_is_refused_even_in_a_column_that_was_empty(isa, value, tr
 def test_sparse_features_in_many_batches(monkeypatch, form):
     model = sf.WhitenedPCA(5).fit(FEATURES)
     expected = model.transform(FEATURES)
-    monkeypatch.setattr(_sources, "_MOST_BATCH_ROWS", 9)
+    monkeypatch.setattr(_features, "_MAX_BATCH_ROWS", 9)
     assert_allclose(model.transform(form(DENSE)), expected, atol=1e-5)
 
 

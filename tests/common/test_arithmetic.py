@@ -102,6 +102,6 @@ def test_byte_tables_give_nearly_the_same_scores(isa, classes, bits):
     model = sf.ShallowClassifier(sf.PCANet((3, bits), block_size=8, precision="int8")).fit(X, y)
     exact = (model.nets_[0].transform(X) @ model.coef_.T + model.intercept_).squeeze()
     scores = model.decision_function(X)
-    assert model.models_[0]._folded[1].dtype == np.int8
+    assert model.model_.weights[0]._folded[0][1].dtype == np.int8
     assert_allclose(scores, exact, atol=0.05)
     assert_allclose(model.decision_function(X[:1]), scores[:1])

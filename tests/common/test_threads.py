@@ -84,7 +84,7 @@ def test_kernels(name):
 @pytest.mark.parametrize("name", MODELS)
 def test_estimators(name, monkeypatch):
     if name != "gram":
-        monkeypatch.setattr(_plan, "_MOST_GRAM_ROWS", 0)
+        monkeypatch.setattr(_plan, "_MAX_GRAM_ROWS", 0)
 
     # Pooled networks do the most for each image, and ThreadSanitizer is slow.
     images = X[:, :10, :10] if name in POOLED_MODELS else X

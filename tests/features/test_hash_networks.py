@@ -171,7 +171,7 @@ def test_bad_input_at_fit(network, options, images, message):
         (with_nan(), "NaN"),
         (X[:, 1:], "19×23 pixels.*20×23"),
         (X[..., 0], "1 channel"),
-        (X[0], r"X\[None\]"),
+        (X[0, :, :, 0], r"X\[None\]"),
     ],
 )
 def test_bad_input_at_transform(options, images, message):
@@ -179,10 +179,9 @@ def test_bad_input_at_transform(options, images, message):
         sf.PCANet(**options).fit(X).transform(images)
 
 
-def test_a_failed_fit_leaves_no_model():
-    net = sf.PCANet().fit(X)
-    with pytest.raises(ValueError, match="NaN"):
-        net.fit(with_nan())
+def test_a_failed_first_fit_leaves_no_model():
+    with pytest.raises(ValueError, match="smaller than a filter"):
+        (net := sf.PCANet(filter_size=21)).fit(X)
     with pytest.raises(NotFittedError):
         net.transform(X)
 

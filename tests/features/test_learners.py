@@ -211,7 +211,7 @@ def test_cfrelm_pools_before_the_hash(bits, size):
 
 def test_sampled_patches_are_those_of_the_maps():
     net = sf.PCANet((3, 2), ((2, 4), (3, 3)), remove_mean=None).fit(X)
-    first = net._first_stage(net._check_images(X), None)
+    first = net._first_stage(net.model_.read(X), None)
     sample = first.followed_by(net.filters_[0][None]).sample(20, rows=np.array([4]))
     maps = oracles.responses(X[4:5], net.filters_[:1])
     everywhere = oracles.patches(maps, (3, 3)).reshape(-1, 1, 27)

@@ -11,8 +11,8 @@ import oracles_pooled as oracles
 import shallowfast as sf
 from oracles import textures
 from shallowfast._data.images import Images
-from shallowfast.features.pooled import _layer
 from shallowfast.features.pooled._fixations import sample_by_saliency
+from shallowfast.models import _layer
 
 SMALL = {"n_features": 12, "filter_size": 3, "n_patches": 400}
 QUICK_CDSAE = sf.CDSAE(**SMALL, tol=0.02)
@@ -88,8 +88,8 @@ def test_convolving_twice_changes_nothing(monkeypatch):
     X = textures(2, (40, 150, 3))[0]
     net = clone(CODINGS["rectifier"][0]).fit(X)
     expected = net.transform(X)
-    monkeypatch.setattr(_layer, "KEPT_BYTES", 0)
-    assert_array_equal(net.transform(X), expected)
+    monkeypatch.setattr(_layer, "_KEPT_BYTES", 0)
+    assert_array_equal(pickle.loads(pickle.dumps(net)).transform(X), expected)
 
 
 def test_cdsae_without_contrast_normalisation():

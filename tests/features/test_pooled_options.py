@@ -100,7 +100,7 @@ def test_bytes_round_the_features_and_multiply_like_them(isa, rng, order, classe
     X = [*textures(10, (14, 14))[0], *textures(9, (15, 17))[0]][::-1]
     X[3], X[15] = X[15], X[3]
     net = network(second_order=order, precision="int8", norm="l2", pyramid=(2,)).fit(X)
-    features, matrix = net.transform(X), net._matrix(net._check_images(X))
+    features, matrix = net.transform(X), net.model_.matrix(net.model_.read(X), 2)
     rounded = matrix.stored().values
     assert (np.abs(rounded - features).max(axis=1) <= np.abs(features).max(axis=1) / 253).all()
     rows, weights = rng.permutation(19)[:13], aligned_zeros((1, features.shape[1], classes))

@@ -1,10 +1,11 @@
 """Small models that between them use every stored field, and the command that saves them.
 
-`python tests/model_fixtures.py` adds to tests/saved_models/RELEASE the files that it lacks.
+`python tests/helpers/model_fixtures.py` adds to tests/saved_models/RELEASE the files that it lacks.
 """
 
 import functools
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -21,6 +22,7 @@ import shallowfast as sf
 from shallowfast.classify.auto import _efforts
 from shallowfast.classify.svm import _plan
 from shallowfast.features import _whitening
+from shallowfast.models import DualWeights
 
 FOLDER = Path(__file__).parents[1] / "saved_models"
 GREY, y = oracles.textures(30, (10, 10))
@@ -54,8 +56,11 @@ def components_as_codes():
     net = sf.RandNet(**HASH, block_size=2, block_overlap=0)
     with mock.patch.object(_whitening, "_MAX_BYTES", 0):
         model, X = fit(sf.WhitenedPCA(3, net))
-    sample = model.net_._matrix(model.net_._check_images(GREY[:24]))
-    model.model_.sample = sample  # which fit keeps in this form only if it is large
+    # Fit keeps the sample in this form only if it is large.
+    weights = DualWeights.of(
+        model.net_.model_.matrix(model.model_.read(GREY[:24]), 1), model.model_.weights.duals
+    )
+    model.model_ = replace(model.model_, weights=weights)
     return model, X
 
 
@@ -96,6 +101,7 @@ RECIPES = {
     "classifier-whitened": lambda: fit(
         sf.ShallowClassifier(sf.WhitenedPCA(4, sf.PCANet(**HASH, grid=2)))
     ),
+    "classifier-embedded": lambda: fit(sf.ShallowClassifier(sf.MMC(3)), VECTORS),
     "clustered": lambda: fit(
         sf.ClusteredPLSNetClassifier(**HASH, grid=2, n_clusters=2, n_patches=300)
     ),

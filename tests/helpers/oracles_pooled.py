@@ -160,7 +160,7 @@ def features(net, X, coding, alpha=0.0):
     views = views[: {None: 1, "mirror": 2, "flips": 4, "square": 8}[net.symmetry]]
     pooled = np.mean([pooled_codes(net, x, coding, alpha) for x in views], axis=0)
     if net.norm == "standard":
-        return (pooled - net.feature_means_) / net.feature_scales_
+        return (pooled - net.model_.standard[0]) / net.model_.standard[1]
     return pooled / np.linalg.norm(pooled, axis=1, keepdims=True) if net.norm else pooled
 
 

@@ -15,7 +15,7 @@ from model_fixtures import GREY, HASH, POOLED, example, fit
 from oracles import textures
 from shallowfast import plot
 from shallowfast.features import _whitening
-from shallowfast.models._linear import GramModel
+from shallowfast.models import DualWeights
 
 X, y = textures(30, (13, 17, 3))
 AWKWARD = np.array([r"$\nonsense{$", "_hidden", "$5 to $10"])
@@ -63,7 +63,7 @@ def test_evidence_of_ensembles_and_of_models_that_keep_their_sample(monkeypatch)
     assert_sums_to_scores(example("clustered")[0], GREY[-1])
     monkeypatch.setattr(_whitening, "_MAX_BYTES", 0)
     model = fit(sf.ShallowClassifier(sf.WhitenedPCA(3, sf.PCANet(**HASH))))[0]
-    assert isinstance(model.nets_[0].model_, GramModel)
+    assert isinstance(model.nets_[0].model_.weights, DualWeights)
     assert_sums_to_scores(model, GREY[-1])
 
 
@@ -110,9 +110,9 @@ def test_an_image_pipeline_prepares_the_image(tmp_path):
 def test_evidence_says_what_it_cannot_do():
     with pytest.raises(ValueError, match="7 is not a class: 0, 1, 2"):
         plot.evidence_map(example("classifier")[0], GREY[0], 7)
-    with pytest.raises(TypeError, match="needs a ShallowClassifier"):
+    with pytest.raises(TypeError, match="SRC has no evidence"):
         plot.evidence_map(example("src")[0], GREY[0])
-    with pytest.raises(TypeError, match="places in the image"):
+    with pytest.raises(TypeError, match="ShallowClassifier has no evidence"):
         plot.evidence_map(example("classifier-binary")[0], np.zeros(16))
     with pytest.raises(NotFittedError):
         plot.evidence_map(sf.ShallowClassifier(sf.PCANet()), GREY[0])

@@ -13,11 +13,13 @@ import safetensors.numpy
 import shallowfast as sf
 from model_fixtures import FOLDER, outputs
 from mutations import MUTATIONS
+from shallowfast._support.model import Model
 from shallowfast.saving import describe
-from shallowfast.saving._registry import KINDS
 from tampering import nodes, rewrite
 
-FIXTURES = {path.stem: path for path in sorted(FOLDER.glob("*/*.safetensors"))}
+FIXTURES = {
+    f"{path.parent.name}/{path.stem}": path for path in sorted(FOLDER.glob("*/*.safetensors"))
+}
 ODD_VALUES = [
     *(None, True, False, 0, 1, 2, 3, -1, 16, 17, 65, 2**31 - 1, 2**31, 2**64, 10**400),
     *(0.0, 0.5, -1.5, 1e-300, 1e300, {"float": "nan"}, {"float": "inf"}),
@@ -43,8 +45,8 @@ def mutate_description(rng, description, tensors):
             parent[key] = copy.deepcopy(rng.choice(alike))
         case 2 if type(node) is int:
             parent[key] = node + rng.choice([-1, 1, node])
-        case 2 | 3 if key == "class":
-            parent[key] = rng.choice(list(KINDS))
+        case 2 | 3 if key in ("class", "model"):
+            parent[key] = rng.choice(sf.__all__ if key == "class" else sorted(Model.kinds))
         case 2 | 3 if isinstance(parent, list):
             parent.insert(key, copy.deepcopy(node))
         case _:
@@ -131,6 +133,10 @@ def state(description):
     return description["state"]
 
 
+def model_fields(description):
+    return state(description)["model_"]["fields"]
+
+
 def set_entry(name, index, value):
     return lambda _, tensors: tensors[name].put(index, value)
 
@@ -148,10 +154,19 @@ def nested(depth):
         ("crc-pipeline", set_entry("model.steps.2.1.atoms_.indptr", 1, 10**6), "must ascend"),
         ("src", set_entry("model.atom_classes_", 0, 3), "must span 3 classes"),
         ("src", set_entry("model.gram_", 1, -0.5), "not that of atoms_"),
+        ("0.3.0/pcanet", lambda x, _: model_fields(x).update(bits=3), "field 'bits' is unknown"),
+        ("0.3.0/pcanet", lambda x, _: model_fields(x).update(separable="no"), "cannot be this str"),
+        ("0.3.0/pcanet", lambda x, _: model_fields(x).update(pool_size=0), "pool_size must be"),
+        ("0.3.0/pcanet", lambda x, _: state(x).update(model_={"same_as": "model"}), "no value"),
+        (
+            "0.3.0/classifier",
+            lambda x, _: model_fields(x).update(weights={"tuple": []}),
+            "its weights",
+        ),
         ("pcanet", set_entry("model.filters_.0", 0, np.nan), "filters_.0 has NaN"),
         ("pcanet", lambda x, _: state(x).update(n_channels_=1), "3 channel"),
         ("pcanet", lambda _, tensors: tensors.clear(), "tensor model.filters_.0 is missing"),
-        ("pcanet", lambda x, _: state(x).pop("blocks_"), "lacks blocks_"),
+        ("pcanet", lambda x, _: state(x).pop("blocks_"), "lacks .blocks_"),
         ("pcanet", lambda x, _: state(x).update(transform=0), "no field .'transform'"),
         ("pcanet", lambda x, _: x.update({"class": "os.system"}), "'os.system' is unknown"),
         ("pcanet", lambda x, _: x["parameters"].update(grid=nested(200)), "too deeply"),
@@ -168,14 +183,14 @@ def nested(depth):
     ],
 )
 def test_fields_are_checked_against_one_another(name, change, message, path):
-    rewrite(path, change, FIXTURES[name])
+    rewrite(path, change, FIXTURES[name if "/" in name else f"0.2.0/{name}"])
     with pytest.raises(sf.ModelFileError, match=message):
         sf.load(path)
 
 
 @pytest.mark.parametrize("read", [sf.load, describe])
 def test_foreign_truncated_and_newer_files(read, path):
-    data = FIXTURES["src"].read_bytes()
+    data = FIXTURES["0.3.0/src"].read_bytes()
     for content, message in [
         (b"", "not a model saved by shallowfast"),
         (pickle.dumps(sf.SRC()), "not a model saved by shallowfast"),
@@ -187,6 +202,6 @@ def test_foreign_truncated_and_newer_files(read, path):
         path.write_bytes(content)
         with pytest.raises(sf.ModelFileError, match=message):
             read(path)
-    rewrite(path, source=FIXTURES["src"], format_version="99", release="7.0")
+    rewrite(path, source=FIXTURES["0.3.0/src"], format_version="99", release="7.0")
     with pytest.raises(sf.ModelFileError, match=r"version 99, from release '7.0'.*Upgrade"):
         read(path)

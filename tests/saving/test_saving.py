@@ -1,11 +1,11 @@
 import errno
-import inspect
 import json
 import os
 import stat
 import subprocess
 import sys
 import tracemalloc
+from dataclasses import fields, replace
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ import pytest
 import safetensors.numpy
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.neighbors import KNeighborsClassifier
@@ -24,9 +24,11 @@ import model_fixtures
 import shallowfast as sf
 from model_fixtures import FOLDER, GREY, HASH, NAMES, RECIPES, VECTORS, example, outputs, y
 from shallowfast._support.atomic import atomic_write
-from shallowfast.models._linear import WeightModel
-from shallowfast.saving import _files, describe
-from shallowfast.saving._registry import KINDS
+from shallowfast._support.model import Model
+from shallowfast.models import PanelWeights
+from shallowfast.saving import _format_1, describe
+from shallowfast.saving._foreign import FOREIGN_KINDS
+from shallowfast.saving._registry import INPUT_ATTRIBUTES, own_kind
 from tampering import nodes, rewrite
 
 FIXTURES = sorted(FOLDER.glob("*/*.safetensors"))
@@ -78,30 +80,46 @@ def test_files_of_every_release_give_their_outputs(fixture, isa):
                 assert_array_equal(results[method], expected[method])
 
 
-def test_every_public_estimator_is_registered():
-    public = [getattr(sf, name) for name in sf.__all__]
-    estimators = {x for x in public if inspect.isclass(x) and issubclass(x, BaseEstimator)}
-    assert estimators - {kind.cls for kind in KINDS.values()} == set()
-
-
 def test_every_stored_field_is_in_a_fixture():
     """If this fails, cover the field in model_fixtures.RECIPES, and run that file."""
     covered = {
-        (node["class"], field)
+        (node.get("class") or node["model"], field)
         for fixture in FIXTURES
         for _, _, node in nodes(describe(fixture)["model"])
-        if isinstance(node, dict) and "class" in node
-        for field in (*node["parameters"], *node.get("state", ()))
+        if isinstance(node, dict) and ("class" in node or "model" in node)
+        for part in ("parameters", "state", "fields")
+        for field in node.get(part, ())
     }
+    kinds = FOREIGN_KINDS | {name: kind for name in sf.__all__ if (kind := own_kind(name))}
     stored = {
-        (name, field)
-        for name, kind in KINDS.items()
-        for field in (*kind.parameters, *kind.attributes)
+        (name, x) for name, kind in kinds.items() for x in (*kind.parameters, *kind.attributes)
     }
-    # These are shared code, which some fixture covers for all.
-    shared = {"n_features_in_", "feature_names_in_", "feature_means_", "feature_scales_"}
-    assert {(name, field) for name, field in stored - covered if field not in shared} == set()
-    assert shared <= {field for _, field in covered} | {"feature_names_in_"}
+    models = {name: cls for name, cls in Model.kinds.items() if not cls.__subclasses__()}
+    stored |= {(name, field.name) for name, cls in models.items() for field in fields(cls)}
+    assert {(name, x) for name, x in stored - covered if x not in INPUT_ATTRIBUTES} == set()
+
+
+@pytest.mark.parametrize(
+    "fixture", sorted(FOLDER.glob("0.2.0/*.safetensors")), ids=lambda x: x.stem
+)
+def test_a_file_of_format_1_is_saved_again_whole(fixture, path):
+    with np.load(fixture.with_suffix(".npz")) as arrays:
+        assert_same_outputs(model := sf.load(fixture), reloaded(model, path), arrays["X"])
+    assert describe(path)["format_version"] == 2
+
+
+def test_format_1_keeps_its_weights_of_classes_and_stops_cropping_unasked():
+    auto = sf.load(FOLDER / "0.2.0/auto.safetensors")
+    assert auto.class_weight is None
+    assert f"{auto.estimated_accuracy_:.1%}" in auto.report()
+    for crop, estimator, expected in [
+        (False, auto, False),
+        (True, auto, True),
+        (False, sf.SRC(), True),
+    ]:
+        state = {"estimator_": estimator, "crop_": True}
+        _format_1.migrate("ImagePipeline", {"crop": crop}, state)
+        assert state["crop_"] is expected
 
 
 def test_fixtures_of_a_release_are_never_replaced(tmp_path, monkeypatch):
@@ -116,18 +134,6 @@ def test_a_parameter_that_the_file_lacks_takes_its_default(path):
     sf.save(sf.PCANet(grid=3, norm="l2"), path)
     rewrite(path, lambda model, _: model["parameters"].pop("norm"))
     assert sf.load(path).get_params() == sf.PCANet(grid=3).get_params()
-
-
-def test_migrations_run_from_the_version_of_the_file(path, monkeypatch):
-    def double_alpha(model, tensors):
-        model["parameters"]["alpha"] *= 2
-        return model, tensors
-
-    sf.save(sf.SRC(0.25), path)
-    monkeypatch.setattr(_files, "MIGRATIONS", [*_files.MIGRATIONS, double_alpha, double_alpha])
-    assert sf.load(path).alpha == 1
-    rewrite(path, format_version=str(_files.FORMAT_VERSION + 1))
-    assert sf.load(path).alpha == 0.5
 
 
 @pytest.mark.parametrize(
@@ -171,12 +177,11 @@ def test_nothing_of_the_machine_is_stored(path):
     model = make_pipeline(sf.NearestNeighborClassifier(n_jobs=77)).fit(VECTORS, y)
     loaded = reloaded(model.set_params(memory="/some/cache"), path)
     assert loaded.memory is loaded[0].n_jobs is None
-    assert loaded[0].gallery_.threads <= os.cpu_count()
 
 
 def test_a_frozen_network_is_stored_once_and_stays_frozen(path):
     loaded = reloaded(example("classifier-frozen")[0], path)
-    assert not [name for name in describe(path)["tensors"] if name.startswith("model.nets_.0")]
+    assert not [name for name in describe(path)["tensors"] if name.startswith("model.net")]
     assert isinstance(loaded.nets_[0], FrozenEstimator)
     assert loaded.fit(GREY, NAMES).nets_[0] is loaded.net[0]
 
@@ -184,10 +189,12 @@ def test_a_frozen_network_is_stored_once_and_stays_frozen(path):
 def test_the_safetensors_library_reads_the_file(path):
     net = example("pcanet")[0]
     sf.save(net, path)
-    assert_array_equal(safetensors.numpy.load_file(path)["model.filters_.1"], net.filters_[1])
+    assert_array_equal(
+        safetensors.numpy.load_file(path)["model.model_.flows.0.filters_.1"], net.filters_[1]
+    )
     with safetensors.safe_open(path, "numpy") as file:
         assert json.loads(file.metadata()["model"]) == describe(path)["model"]
-    assert (describe(path)["class"], describe(path)["format_version"]) == ("PCANet", 1)
+    assert (describe(path)["class"], describe(path)["format_version"]) == ("PCANet", 2)
 
 
 class Subclass(sf.PCANet):
@@ -195,9 +202,8 @@ class Subclass(sf.PCANet):
 
 
 def half_fitted():
-    with pytest.raises(ValueError, match="smaller than a filter"):
-        (net := sf.PCANet(filter_size=11)).fit(GREY)
-    return net
+    del (model := sf.SRC().fit(VECTORS, y)).atoms_
+    return model
 
 
 def annotated():
@@ -233,7 +239,8 @@ def test_an_unfitted_model_says_so_after_loading(path):
 def large_model(megabytes, value=1):
     width = megabytes * 2**20 // 16
     model = sf.ShallowClassifier(C=1).fit(sparse.eye_array(2, width), [0, 1])
-    model.models_ = [WeightModel(np.full((1, width, 4), value, np.float32))]
+    weights = PanelWeights(np.full((1, width, 4), value, np.float32))
+    model.model_ = replace(model.model_, weights=(weights,))
     return model
 
 
@@ -242,7 +249,7 @@ def test_a_large_model_is_never_copied(path):
     tracemalloc.start()
     sf.save(model, path)
     saving_peak = tracemalloc.get_traced_memory()[1]
-    weights = sf.load(path).models_[0].weights
+    weights = sf.load(path).model_.weights[0].values
     loading_peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert saving_peak < 2**21
@@ -278,7 +285,7 @@ def test_kills_leave_the_old_file_or_the_new(path, tmp_path):
         sf.save(large_model(2, value), source)
     subprocess.run([sys.executable, "-c", KILLED_SAVER, path, *sources], check=True)
     assert list(tmp_path.glob(".*.partial")), "no kill came in the middle of a write"
-    assert sf.load(path).models_[0].weights.max() in (0, 1)
+    assert sf.load(path).model_.weights[0].values.max() in (0, 1)
 
 
 @posix_only

@@ -10,6 +10,7 @@ import pickle
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -83,8 +84,10 @@ def _scratch() -> Iterator[Path]:
 
 def _trained_by_peers(net: sf.PCANet, X: np.ndarray, y: np.ndarray, threads: int) -> Any:
     """Return a function from images to labels: NumPy's filters, PyTorch and LinearSVC."""
-    net.filters_ = numpy_peer.pcanet_filters(X, net.n_filters, net.filter_size, threads)
-    net.image_size_ = X.shape[1:3]
+    filters = numpy_peer.pcanet_filters(X, net.n_filters, net.filter_size, threads)
+    net = SimpleNamespace(
+        **vars(net), filters_=filters, image_size_=X.shape[1:3], get_params=net.get_params
+    )
     *_, transform = peer_module("hash_peers").transformers(net, len(X)).values()
     features = sparse.csr_matrix(transform(X))
     scale = np.sqrt(np.square(features.data).sum() / len(X))

@@ -138,7 +138,7 @@ def whitened_pca(draw: Draw) -> Iterator[Trial]:
 
     def projections() -> Peers:
         weights = np.ascontiguousarray(model.model_.coefficients(count).T)
-        offset = model.offset_.astype(np.float32)
+        offset = model.model_.offset.astype(np.float32)
         found = {"BLAS": lambda: _dense(test) @ weights - offset}
         return found | ({"SciPy": lambda: test @ weights - offset} if sparse.issparse(test) else {})
 

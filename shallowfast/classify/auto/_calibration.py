@@ -3,15 +3,12 @@
 import numpy as np
 from scipy import optimize, special
 
+from shallowfast.models import all_classes
+
 # The gain that held-out scores usually call for. Few held-out images move it only a little.
 _USUAL_GAIN = 5.0
 # The penalties on the logarithm of the gain over the usual one, and on the multiple of the sizes.
 _PENALTIES = np.array([1.0, 0.1])
-
-
-def all_classes(scores: np.ndarray) -> np.ndarray:
-    """Give two classes a column each."""
-    return np.hstack([-scores, scores]) / 2 if scores.shape[1] == 1 else scores
 
 
 def calibrate(

@@ -1,14 +1,16 @@
 """The estimator: a search, then a `ShallowClassifier` whose held-out scores calibrate it."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
-from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 
-from shallowfast._base.decision import ScoringClassifier, best_classes
-from shallowfast._base.estimator import Estimator, all_or_nothing, require_fitted
-from shallowfast._base.network import read_images
+from shallowfast._base.decision import ModelClassifier
+from shallowfast._base.estimator import all_or_nothing, require_fitted
+from shallowfast._base.network import read_training_images
 from shallowfast._data.dask_arrays import blockwise
 from shallowfast._data.folds import NEVER_HELD, assign_folds, ranks_within
 from shallowfast._data.groups import find_groups
@@ -17,13 +19,14 @@ from shallowfast._data.validation import Validation, summarize_validation
 from shallowfast._support.checks import check_choice, make_rng
 from shallowfast._support.progress import progress
 from shallowfast._support.ranges import even_slices
-from shallowfast._support.runtime import allocate, serial_blas, thread_count, with_jobs
+from shallowfast._support.runtime import allocate, serial_blas, thread_count
 from shallowfast._support.tasks import map_tasks
 from shallowfast._support.types import ClassWeight, ImagesLike, Seed
-from shallowfast.classify.auto._calibration import all_classes, calibrate
+from shallowfast.classify.auto._calibration import calibrate
 from shallowfast.classify.auto._efforts import EFFORTS, describe
 from shallowfast.classify.auto._search import choose
-from shallowfast.classify.svm import ShallowClassifier, Trial
+from shallowfast.classify.svm import CVPlan, ShallowClassifier, train
+from shallowfast.models import CalibratedClassifier, all_classes, best_classes
 
 _FOLDS, _MAX_FOLD_SIZE = 10, 4000
 # Folds are held out until this many images have been, and this many of each rare class.
@@ -31,7 +34,7 @@ _MIN_HELD_OUT, _MIN_HELD_OUT_IF_RARE = 1000, 25
 _TOL = 0.03
 
 
-class AutoClassifier(ScoringClassifier, TransformerMixin, Estimator):
+class AutoClassifier(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelClassifier):
     """An image classifier that chooses its own networks and settings, by validation.
 
     Parameters
@@ -65,13 +68,11 @@ class AutoClassifier(ScoringClassifier, TransformerMixin, Estimator):
         nearly repeat another.
     unvalidated_classes_ : array
         The classes of which no image was held out, so that the estimates say nothing of them.
-    gain_, offsets_ : float and array
-        ``decision_function`` is the SVM's scores times the gain, plus the offsets.
     """
 
+    model_: CalibratedClassifier
     best_estimator_: ShallowClassifier
-    gain_: float
-    offsets_: np.ndarray
+    unvalidated_classes_: np.ndarray
     n_compared_: int
     n_near_copies_: int
     class_sizes_: np.ndarray
@@ -122,7 +123,7 @@ class AutoClassifier(ScoringClassifier, TransformerMixin, Estimator):
         """
         effort = EFFORTS[check_choice("effort", self.effort, EFFORTS)]
         rng, threads = make_rng(self.random_state), thread_count(self.n_jobs)
-        images = read_images(self, X, reset=True)
+        images = read_training_images(self, X, self.image_shape)
         classes, labels = check_labels(y, len(images), type(self).__name__)
         class_weights = check_class_weight(self.class_weight, classes, labels, np.ones(len(labels)))
         groups, self.n_near_copies_ = find_groups(images, groups, threads, labels)
@@ -146,54 +147,59 @@ class AutoClassifier(ScoringClassifier, TransformerMixin, Estimator):
             n_jobs=self.n_jobs,
             verbose=self.verbose,
         )
-        trial = Trial(_plan_folds(labels, groups, rng), effort.cost_multiples, caution=1.0)
-        verdict = model._fit(images, classes[labels], None, X_unlabeled, trial)
-        assert verdict is not None
+        cv = CVPlan(
+            _plan_folds(labels, groups, rng), effort.cost_multiples, min_standard_errors=1.0
+        )
+        held_out = train(model, images, classes[labels], X_unlabeled=X_unlabeled, cv=cv)
+        assert held_out is not None
         with serial_blas():
-            self.gain_, self.offsets_ = calibrate(
-                verdict.scores, labels[verdict.rows], np.bincount(labels), class_weights
+            gain, offsets = calibrate(
+                held_out.scores, labels[held_out.rows], np.bincount(labels), class_weights
             )
-        self.held_out_rows_ = verdict.rows
-        self.held_out_scores_ = (self.gain_ * verdict.scores + self.offsets_).astype(np.float32)
+        self.held_out_rows_ = held_out.rows
+        self.held_out_scores_ = (gain * held_out.scores + offsets).astype(np.float32)
         predicted = best_classes(self.held_out_scores_)
         found = summarize_validation(
-            classes, labels, verdict.rows, predicted, groups=groups, optimism=choice.optimism
+            classes, labels, held_out.rows, predicted, groups=groups, optimism=choice.optimism
         )
-        self.classes_, self.n_compared_ = classes, choice.n_compared
+        self.unvalidated_classes_ = classes[np.isnan(found.recall)]
+        self.n_compared_ = choice.n_compared
         self.class_sizes_, self.n_held_out_ = found.class_sizes, found.n_held_out
         self.recall_, self.beats_guessing_ = found.recall, found.beats_guessing
         self.estimated_accuracy_ = found.accuracy
         self.estimated_balanced_accuracy_ = found.balanced_accuracy
         self.best_estimator_ = model.set_params(C=model.C_, n_jobs=None, verbose=False)
+        self.model_ = CalibratedClassifier(classes, model.model_, gain, offsets)
         return self
-
-    def _scores(self, X: ImagesLike) -> np.ndarray:
-        require_fitted(self, "best_estimator_")
-        images = read_images(self, X, reset=False)
-        model = with_jobs(self.best_estimator_, thread_count(self.n_jobs))
-        model.verbose = self.verbose
-        return self.gain_ * model._scores(images) + self.offsets_
 
     @blockwise
     def predict_proba(self, X: ImagesLike) -> np.ndarray:
         """Return calibrated probabilities of shape ``(n, n_classes)``."""
-        return special.softmax(all_classes(self._scores(X)), axis=1)
+        X = self._check_input(X)
+        return self.model_.probabilities(X, thread_count(self.n_jobs), self.verbose)
 
     @blockwise
     def transform(self, X: ImagesLike) -> np.ndarray:
         """Return the chosen networks' float32 features, side by side."""
-        require_fitted(self, "best_estimator_")
-        images = read_images(self, X, reset=False)
-        parts = [
-            with_jobs(net, self.n_jobs).transform(images) for net in self.best_estimator_.nets_
-        ]
-        return parts[0] if len(parts) == 1 else _side_by_side(parts, thread_count(self.n_jobs))
+        X, threads = self._check_input(X), thread_count(self.n_jobs)
+        networks: Any = self.model_.linear.features
+        images = networks[0].read(X)
+        parts = [net.transform(images, threads) for net in networks]
+        return parts[0] if len(parts) == 1 else _side_by_side(parts, threads)
 
-    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
-        """Return a name for each column of ``transform``."""
-        require_fitted(self, "best_estimator_")
-        count = self.best_estimator_.coef_.shape[1]
-        return np.array([f"autoclassifier{i}" for i in range(count)], object)
+    @property
+    def gain_(self) -> float:
+        """``decision_function`` is the SVM's scores times this, plus ``offsets_``."""
+        return self.model_.gain
+
+    @property
+    def offsets_(self) -> np.ndarray:
+        """What calibration adds to each class's score."""
+        return self.model_.offsets
+
+    @property
+    def _n_features_out(self) -> int:
+        return sum(net.n_outputs or 0 for net in self.model_.linear.features)
 
     @property
     def held_out_proba_(self) -> np.ndarray:
@@ -202,18 +208,14 @@ class AutoClassifier(ScoringClassifier, TransformerMixin, Estimator):
         probabilities[self.held_out_rows_] = special.softmax(scores, axis=1)
         return probabilities
 
-    @property
-    def unvalidated_classes_(self) -> np.ndarray:
-        return self.classes_[np.isnan(self.recall_)]
-
     def choices(self) -> list[str]:
         """Return each chosen network's settings in words."""
-        require_fitted(self, "best_estimator_")
+        require_fitted(self)
         return [describe(net) for net in self.best_estimator_.nets_]
 
     def validation(self) -> Validation:
         """Return the figures from the held-out images, class by class."""
-        require_fitted(self, "best_estimator_")
+        require_fitted(self)
         return Validation(
             self.classes_,
             self.class_sizes_,
@@ -232,9 +234,6 @@ class AutoClassifier(ScoringClassifier, TransformerMixin, Estimator):
         heading = f"Compared {self.n_compared_} candidates, and chose C={cost:.3g} on:"
         heading = heading if self.n_compared_ else "By default:"
         return "\n".join([heading, *choices, *self.validation().lines()])
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "best_estimator_")
 
     def _parts(self) -> list[BaseEstimator]:
         return [self.best_estimator_] if hasattr(self, "best_estimator_") else []

@@ -11,14 +11,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from shallowfast._data.folds import ranks_within
-from shallowfast._data.images import Group, Images
+from shallowfast._data.images import Batch, Images
 from shallowfast._data.windows import resample
 from shallowfast._support.progress import Advance
 from shallowfast._support.tasks import map_tasks
 from shallowfast.classify.auto._efforts import MIN_ORDER, PATCH_PRESETS, Candidate, Effort
 from shallowfast.classify.auto._ridge import HeldOutScores, LeaveGroupOutRidge, unit_gram
-from shallowfast.features.pooled import MAX_PATCH_VALUES
-from shallowfast.models import SYMMETRIES, View
+from shallowfast.models import SYMMETRIES, Layer, View
 
 _PATCHES = 8000
 _IMAGES_PER_CLASS = 4
@@ -49,7 +48,7 @@ def choose(
     presets = [
         name
         for name, preset in list(PATCH_PRESETS.items())[: effort.n_presets]
-        if images.channels * preset["filter_size"] ** 2 <= MAX_PATCH_VALUES
+        if images.channels * preset["filter_size"] ** 2 <= Layer.MAX_PATCH_VALUES
         or name == next(iter(PATCH_PRESETS))
     ]
     rows = _sample(labels, groups, effort.max_search_images, rng)
@@ -108,13 +107,13 @@ class _Search:
             random_state=self.seed,
             n_jobs=self.threads,
         ).fit(self.images)
-        features, views, best = net._transform(self.images), 1, math.inf
+        features, views, best = net.transform(self.images), 1, math.inf
         edges = np.cumsum([0, *np.square(grids)])
         edges *= features.shape[1] // edges[-1]
         levels = [features[:, start:end] for start, end in itertools.pairwise(edges)]
         for symmetry in symmetries:
             for view in SYMMETRIES[symmetry][views:]:
-                features += net._transform(_apply_view(self.images, view))
+                features += net.transform(_apply_view(self.images, view))
             views = len(SYMMETRIES[symmetry])
             candidates = [replace(plain, symmetry=symmetry, grid=grid) for grid in grids]
             self.grams.update(
@@ -187,9 +186,9 @@ def _shrunk(images: Images, rows: np.ndarray, resolution: int, threads: int) -> 
     for own, pixels in images.batches(2**22, rows):
         factor = min(resolution / math.sqrt(pixels.shape[1] * pixels.shape[2]), 1)
         height, width = (max(round(factor * side), 1) for side in pixels.shape[1:3])
-        groups.append(Group(np.searchsorted(rows, own), resample(pixels, (height, width), threads)))
+        groups.append(Batch(np.searchsorted(rows, own), resample(pixels, (height, width), threads)))
     return Images(tuple(groups))
 
 
 def _apply_view(images: Images, view: View) -> Images:
-    return Images(tuple(Group(rows, view.of(pixels)) for rows, pixels in images.groups))
+    return Images(tuple(Batch(rows, view.of(pixels)) for rows, pixels in images.groups))

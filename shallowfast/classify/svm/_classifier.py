@@ -1,45 +1,46 @@
 """The estimator: networks, then a linear SVM."""
 
 import warnings
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Literal, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 
-from shallowfast._base.decision import ScoringClassifier
-from shallowfast._base.estimator import Estimator, require_fitted
-from shallowfast._base.network import forget_fit
-from shallowfast._base.sources import (
-    apply_in_batches,
-    check_samples,
-    count_samples,
-    fetch_samples,
-    fit_network,
-    make_source,
-    take_samples,
-)
+from shallowfast._base.decision import ModelClassifier
+from shallowfast._base.estimator import all_or_nothing, require_fitted
+from shallowfast._base.sources import RawSamples, check_samples, features_of, fit_networks
 from shallowfast._data.folds import assign_folds
 from shallowfast._data.labels import check_class_weight, check_labels, check_sample_weight
 from shallowfast._linalg.matrices import Matrix, RecomputedMatrix
 from shallowfast._support.checks import check_choice, check_integer, check_number, make_rng
 from shallowfast._support.progress import progress
 from shallowfast._support.runtime import serial_blas, thread_count
+from shallowfast._support.types import ClassWeight, ImagesLike, SamplesLike, Seed
 from shallowfast.classify.svm._batches import BatchSolver
-from shallowfast.classify.svm._cost import Trial, Verdict, cross_validate, rule_of_thumb
+from shallowfast.classify.svm._cost import CVPlan, CVResult, cross_validate, rule_of_thumb
 from shallowfast.classify.svm._design import Design
 from shallowfast.classify.svm._gram import GramSolver
-from shallowfast.classify.svm._plan import Plan
+from shallowfast.classify.svm._plan import Plan, Source
 from shallowfast.classify.svm._problem import Problem, Solution, Solver
-from shallowfast.models import GramModel, WeightModel
+from shallowfast.models import (
+    DualWeights,
+    Features,
+    LinearClassifier,
+    PanelWeights,
+    Samples,
+    Weights,
+)
 
 _VALIDATION_TOL = 0.02
 _CV_FOLDS, _CV_MULTIPLES = 3, (1 / 30, 1 / 10, 1 / 3, 1, 3, 10)
 
 
-class ShallowClassifier(ScoringClassifier, Estimator):
-    """A linear SVM on a network's features, which are never stored whole.
+class ShallowClassifier(ModelClassifier):
+    """A linear SVM on a network's features.
 
     It solves the problem of scikit-learn's ``LinearSVC`` (squared hinge, one against the rest, a
     penalised intercept) on each network's features divided by their root-mean-square norm.
@@ -74,9 +75,6 @@ class ShallowClassifier(ScoringClassifier, Estimator):
     nets_ : list
         The fitted networks.
     classes_ : array of shape (n_classes,)
-    coef_ : array of shape (n_classes, n_features), or (1, n_features) for two classes
-        Weights of the features as ``transform`` returns them. Built on each access.
-    intercept_ : array of shape (n_classes,), or (1,)
     scales_ : array of shape (n_networks,)
         The root-mean-square norm of each network's training features.
     C_ : float
@@ -85,17 +83,24 @@ class ShallowClassifier(ScoringClassifier, Estimator):
         The largest over the classes, as a share of the objective.
     """
 
+    model_: LinearClassifier
+    nets_: list[BaseEstimator | None]
+    scales_: np.ndarray
+    C_: float
+    n_iter_: int
+    duality_gap_: float
+
     def __init__(
         self,
-        net: Any = None,
-        C: float | str = "auto",
+        net: BaseEstimator | Sequence[BaseEstimator] | None = None,
+        C: float | Literal["auto", "cv"] = "auto",
         flip: bool = False,
         *,
-        class_weight: Any = None,
+        class_weight: ClassWeight = None,
         tol: float = 0.01,
         max_iter: int = 1000,
         cache_size: float = 4.0,
-        random_state: Any = 0,
+        random_state: Seed = 0,
         n_jobs: int | None = None,
         verbose: bool = False,
     ) -> None:
@@ -111,8 +116,12 @@ class ShallowClassifier(ScoringClassifier, Estimator):
         self.verbose = verbose
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, X_unlabeled: Any = None
-    ) -> "ShallowClassifier":
+        self,
+        X: SamplesLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        X_unlabeled: ImagesLike | None = None,
+    ) -> Self:
         """Fit the networks, then the SVM.
 
         Parameters
@@ -124,120 +133,31 @@ class ShallowClassifier(ScoringClassifier, Estimator):
         X_unlabeled : images, optional
             Passed on to the networks.
         """
-        self._fit(X, y, sample_weight, X_unlabeled, None)
+        train(self, X, y, sample_weight=sample_weight, X_unlabeled=X_unlabeled)
         return self
 
-    def _fit(
-        self, X: Any, y: Any, sample_weight: Any, X_unlabeled: Any, trial: Trial | None
-    ) -> Verdict | None:
-        """Fit, and return the outcome of the cross-validation, if there was one."""
-        networks = self._check_parameters()
-        forget_fit(self)
-        X = check_samples(self, X, reset=True)
-        classes, labels = check_labels(y, count_samples(X), type(self).__name__)
-        weights = check_sample_weight(sample_weight, len(labels))
-        if not weights.all():
-            kept = np.flatnonzero(weights)
-            X, weights = take_samples(X, kept), weights[kept]
-            classes, labels = check_labels(classes[labels[kept]], len(kept), type(self).__name__)
-        class_weights = check_class_weight(self.class_weight, classes, labels, weights)
-
-        self.nets_ = [fit_network(net, X, classes[labels], X_unlabeled, self) for net in networks]
-        self.classes_ = classes
-        n_rows = len(labels) * (2 if self.flip else 1)
-        problem = Problem.one_against_the_rest(labels, weights, class_weights, n_rows)
-        plan, matrices = self._plan(X, problem.classes)
-        design = Design.at_unit_scale(matrices, np.resize(weights, n_rows))
-        with serial_blas():
-            return self._fit_svm(plan, design, problem, labels, weights, trial)
-
-    def _plan(self, X: Any, classes: int) -> tuple[Plan, list[Matrix]]:
-        sources = [make_source(net, X, self.n_jobs, bool(self.flip)) for net in self.nets_]
-        plan = Plan.make(sources, classes, 1e9 * self.cache_size)
-        matrices = plan.matrices(self.verbose)
-        # Recomputing from a Dask array would read all its blocks again for every shuffled batch.
-        recomputes = any(isinstance(matrix, RecomputedMatrix) for matrix in matrices)
-        if recomputes and (local := fetch_samples(X)) is not X:
-            matrices.clear()
-            return self._plan(local, classes)
-        return plan, matrices
-
-    def _fit_svm(
-        self,
-        plan: Plan,
-        design: Design,
-        problem: Problem,
-        labels: np.ndarray,
-        weights: np.ndarray,
-        trial: Trial | None,
-    ) -> Verdict | None:
-        threads = thread_count(self.n_jobs)
-        rng = make_rng(self.random_state)
-        with progress("Training", None, self.verbose) as advance:
-            solver: Solver = (GramSolver if plan.solves_gram else BatchSolver)(design, rng, threads)
-
-            def solve(
-                problem: Problem,
-                start: Solution | None,
-                tol: float = max(self.tol, _VALIDATION_TOL),
-            ) -> Solution:
-                return solver.solve(problem, start, tol, self.max_iter, lambda: advance(1))
-
-            if isinstance(self.C, str):
-                least = max(getattr(x, "_least_auto_cost", 1.0) for x in (self, *self.nets_))
-                cost = rule_of_thumb(solver, np.resize(weights, design.n_rows), least)
-            else:
-                cost = float(self.C)
-            if self.C == "cv":
-                trial = Trial(
-                    assign_folds(labels, np.arange(len(labels)), _CV_FOLDS, rng), _CV_MULTIPLES
-                )
-            verdict = None
-            if trial is not None:
-                verdict = cross_validate(
-                    solver, problem.scaled(cost), labels, weights, trial, solve
-                )
-                cost *= verdict.multiple
-            solution = solve(problem.scaled(cost), verdict.last if verdict else None, self.tol)
-        if not solution.gap <= self.tol:
-            warnings.warn(
-                f"The SVM stopped after {solution.epochs} passes with a duality gap of "
-                f"{solution.gap:.2g}, above tol={self.tol}. Raise max_iter or tol, or lower C.",
-                ConvergenceWarning,
-                stacklevel=3,
-            )
-        self.C_, self.scales_ = cost, np.array(design.scales)
-        self.n_iter_, self.duality_gap_ = solution.epochs, solution.gap
-        self.intercept_ = solution.intercepts
-        self.models_ = _make_models(plan, design, solution)
-        return verdict
-
-    def _scores(self, X: Any) -> np.ndarray:
-        require_fitted(self, "models_")
-        X = check_samples(self, X, reset=False)
-        classes = len(self.intercept_)
-        total = self.intercept_
-        for net, model in zip(self.nets_, self.models_, strict=True):
-            source = make_source(net, X, self.n_jobs, bool(self.flip))
-            scores = apply_in_batches(model.score, source, self.verbose)[:, :classes]
-            total = total + (scores.reshape(2, -1, classes).mean(axis=0) if self.flip else scores)
-        return total
+    def _check_input(self, X: Any) -> Any:
+        require_fitted(self)
+        return check_samples(self, X, reset=False)
 
     @property
     def coef_(self) -> np.ndarray:
-        require_fitted(self, "models_")
-        return np.hstack([model.coefficients(len(self.intercept_)) for model in self.models_])
+        """The read-only weights of the features as ``transform`` returns them.
 
-    def _check_parameters(self) -> list[Any]:
-        if isinstance(self.C, str):
-            check_choice("C, if not a number,", self.C, ("auto", "cv"))
-        else:
-            check_number("C", self.C, positive=True)
-        check_number("tol", self.tol, positive=True)
-        check_number("cache_size", self.cache_size, positive=True)
-        check_integer("max_iter", self.max_iter)
-        if check_choice("flip", self.flip, (False, True)) and self.net is None:
-            raise ValueError("flip=True needs images and a network, but net is None.")
+        The shape is ``(n_classes, n_features)``, or ``(1, n_features)`` for two classes. It is
+        built on each access.
+        """
+        require_fitted(self)
+        weights = np.hstack([x.coefficients(self.model_.n_scores) for x in self.model_.weights])
+        weights.flags.writeable = False
+        return weights
+
+    @property
+    def intercept_(self) -> np.ndarray:
+        """The read-only intercepts, of shape ``(n_classes,)``, or ``(1,)`` for two classes."""
+        return self.model_.intercept
+
+    def _networks(self) -> list[Any]:
         if self.net is None:
             return [None]
         networks = list(self.net) if isinstance(self.net, list | tuple) else [self.net]
@@ -245,11 +165,8 @@ class ShallowClassifier(ScoringClassifier, Estimator):
             raise ValueError(f"net must be a network, a list of them or None, not {self.net!r}.")
         return networks
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "models_")
-
     def _parts(self) -> list[BaseEstimator]:
-        return [] if self.net is None else getattr(self, "nets_", None) or self._check_parameters()
+        return [net for net in getattr(self, "nets_", None) or self._networks() if net is not None]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -258,17 +175,116 @@ class ShallowClassifier(ScoringClassifier, Estimator):
         return tags
 
 
-def _make_models(plan: Plan, design: Design, solution: Solution) -> list[Any]:
-    """Return one model a network, for its features before scaling."""
+def check_cost(C: Any) -> None:
+    if isinstance(C, str):
+        check_choice("C, if not a number,", C, ("auto", "cv"))
+    else:
+        check_number("C", C, positive=True)
+
+
+@all_or_nothing
+def train(
+    svm: ShallowClassifier,
+    X: Any,
+    y: Any,
+    *,
+    sample_weight: Any = None,
+    X_unlabeled: Any = None,
+    cv: CVPlan | None = None,
+    min_auto_cost: float = 1.0,
+) -> CVResult | None:
+    """Fit the classifier, and return the outcome of its cross-validation, if it had one.
+
+    ``cv`` replaces the plan of ``C="cv"``, and ``min_auto_cost`` raises the lower limit of the
+    rule for C.
+    """
+    check_cost(svm.C)
+    check_number("tol", svm.tol, positive=True)
+    check_number("cache_size", svm.cache_size, positive=True)
+    check_integer("max_iter", svm.max_iter)
+    if check_choice("flip", svm.flip, (False, True)) and svm.net is None:
+        raise ValueError("flip=True needs images and a network, but net is None.")
+    given = RawSamples(check_samples(svm, X, reset=True))
+    classes, labels = check_labels(y, len(given), type(svm).__name__)
+    weights = check_sample_weight(sample_weight, len(labels))
+    if not weights.all():
+        kept = np.flatnonzero(weights)
+        given, weights = given.take(kept), weights[kept]
+        classes, labels = check_labels(classes[labels[kept]], len(kept), type(svm).__name__)
+    class_weights = check_class_weight(svm.class_weight, classes, labels, weights)
+
+    svm.nets_ = fit_networks(svm, svm._networks(), given.X, classes[labels], X_unlabeled)
+    features = tuple(features_of(net, vars(svm).get("n_features_in_")) for net in svm.nets_)
+    n_rows = len(labels) * (2 if svm.flip else 1)
+    problem = Problem.one_against_the_rest(labels, weights, class_weights, n_rows)
+    plan, matrices = _plan(svm, features, [x.read(given.X) for x in features], problem.classes)
+    design = Design.at_unit_scale(matrices, np.resize(weights, n_rows))
+    min_auto_cost = max(min_auto_cost, *(x.min_auto_cost for x in features))
+    rng = make_rng(svm.random_state)
+    with serial_blas(), progress("Training", None, svm.verbose) as advance:
+        kind = GramSolver if plan.solves_gram else BatchSolver
+        solver: Solver = kind(design, rng, thread_count(svm.n_jobs))
+
+        def solve(
+            problem: Problem, start: Solution | None, tol: float = max(svm.tol, _VALIDATION_TOL)
+        ) -> Solution:
+            return solver.solve(problem, start, tol, svm.max_iter, lambda: advance(1))
+
+        if isinstance(svm.C, str):
+            cost = rule_of_thumb(solver, np.resize(weights, n_rows), min_auto_cost)
+        else:
+            cost = float(svm.C)
+        if cv is None and svm.C == "cv":
+            cv = CVPlan(assign_folds(labels, np.arange(len(labels)), _CV_FOLDS, rng), _CV_MULTIPLES)
+        result = None
+        if cv is not None:
+            costs = weights * class_weights[labels]
+            result = cross_validate(solver, problem.scaled(cost), labels, costs, cv, solve)
+            cost *= result.multiple
+        solution = solve(problem.scaled(cost), result.last if result else None, svm.tol)
+        maps = _linear_maps(plan, design, solution)
+    if not solution.gap <= svm.tol:
+        warnings.warn(
+            f"The SVM stopped after {solution.epochs} passes with a duality gap of "
+            f"{solution.gap:.2g}, above tol={svm.tol}. Raise max_iter or tol, or lower C.",
+            ConvergenceWarning,
+            stacklevel=4,
+        )
+    svm.C_, svm.scales_ = cost, np.array(design.scales)
+    svm.n_iter_, svm.duality_gap_ = solution.epochs, solution.gap
+    svm.model_ = LinearClassifier(classes, features, maps, solution.intercepts, bool(svm.flip))
+    return result
+
+
+def _plan(
+    svm: ShallowClassifier, features: tuple[Features, ...], inputs: list[Samples], n_scores: int
+) -> tuple[Plan, list[Matrix]]:
+    threads = thread_count(svm.n_jobs)
+    sources = [
+        Source(own, samples + samples.mirrored() if svm.flip else samples, threads)
+        for own, samples in zip(features, inputs, strict=True)
+    ]
+    plan = Plan.make(sources, n_scores, 1e9 * svm.cache_size)
+    matrices = plan.matrices(svm.verbose)
+    # Recomputing from a Dask array would read all its blocks again for every shuffled batch.
+    recomputes = any(isinstance(matrix, RecomputedMatrix) for matrix in matrices)
+    if recomputes and (local := [x.fetched() for x in inputs])[0] is not inputs[0]:
+        matrices.clear()
+        return _plan(svm, features, local, n_scores)
+    return plan, matrices
+
+
+def _linear_maps(plan: Plan, design: Design, solution: Solution) -> tuple[Weights, ...]:
+    """Return each network's weights, for its features before scaling."""
     if plan.keeps_features:
-        return [
-            GramModel(matrix.stored().copy(), solution.duals.astype(np.float64) / scale**2)
+        return tuple(
+            DualWeights.of(matrix, solution.duals.astype(np.float64) / scale**2)
             for matrix, scale in zip(design.matrices, design.scales, strict=True)
-        ]
+        )
     weights = solution.weights
     if weights is None:
         weights = design.weights_from(np.arange(design.n_rows), solution.duals)
-    return [
-        WeightModel(np.divide(x, scale, out=x))
+    return tuple(
+        PanelWeights(np.divide(x, scale, out=x))
         for x, scale in zip(weights, design.scales, strict=True)
-    ]
+    )

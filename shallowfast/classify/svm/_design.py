@@ -13,10 +13,10 @@ from shallowfast._linalg.matrices import (
 )
 from shallowfast._support.ranges import split
 
-Weights = list[np.ndarray]  # one array a matrix
+Weights = list[np.ndarray]  # one array per matrix
 
 # Rows that one update takes. A matrix may hold them all in scratch memory.
-_ROWS_AN_UPDATE = 2048
+_ROWS_PER_UPDATE = 2048
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Design:
     def weights_from(self, rows: np.ndarray, coefficients: np.ndarray) -> Weights:
         """Return ``X[rows].T @ coefficients``."""
         weights = self.zero_weights(coefficients.shape[1])
-        for run in split(np.arange(len(rows)), _ROWS_AN_UPDATE):
+        for run in split(np.arange(len(rows)), _ROWS_PER_UPDATE):
             self.add(rows[run], coefficients[run], weights)
         return weights
 

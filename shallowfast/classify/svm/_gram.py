@@ -9,8 +9,8 @@ from shallowfast.classify.svm._design import Design
 from shallowfast.classify.svm._problem import Problem, Solution
 
 # An epoch is this many sweeps, or fewer if they would read more entries than can be interrupted.
-_SWEEPS_AN_EPOCH = 100
-_ENTRIES_AN_EPOCH = 10**9
+_SWEEPS_PER_EPOCH = 100
+_ENTRIES_PER_EPOCH = 10**9
 
 
 class GramSolver:
@@ -40,7 +40,7 @@ class GramSolver:
         if start is not None:
             duals[:], scores[:] = start.duals.T, start.duals.T @ self.gram
         gaps = np.full(problem.classes, np.inf)
-        sweeps = int(np.clip(_ENTRIES_AN_EPOCH // self.gram.size, 1, _SWEEPS_AN_EPOCH))
+        sweeps = int(np.clip(_ENTRIES_PER_EPOCH // self.gram.size, 1, _SWEEPS_PER_EPOCH))
         epochs = 0
         while epochs < max_epochs and gaps.max() > tol:
             _core.sweep_gram(

@@ -2,20 +2,42 @@
 
 from dataclasses import dataclass
 
-from shallowfast._base.sources import Source, probe
+import numpy as np
+
 from shallowfast._linalg.matrices import Matrix, RecomputedMatrix, panel_shape
 from shallowfast._support.runtime import available_memory, require_memory
+from shallowfast.models import Features, Samples
 
 # A Gram matrix costs rows / 32 passes over the features, and the solver about 30 for each panel.
-_GRAM_ROWS_A_PANEL = 1024
-_MOST_GRAM_ROWS = 4096
+_GRAM_ROWS_PER_PANEL = 1024
+_MAX_GRAM_ROWS = 4096
 _SMALL_WEIGHT_BYTES = 2**28
 # Of the memory that the weights and the solver leave free.
 _CODE_SHARE = 0.6
 
 
 @dataclass(frozen=True)
+class Source:
+    """One network's features of the training samples."""
+
+    features: Features
+    samples: Samples
+    threads: int
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.samples)
+
+    def matrix(self, rows: np.ndarray | None, verbose: bool = False) -> Matrix:
+        """Return the features of some rows, or of all."""
+        samples = self.samples if rows is None else self.samples.take(rows)
+        return self.features.matrix(samples, self.threads, verbose)
+
+
+@dataclass(frozen=True)
 class Plan:
+    """Which solver runs, and what it keeps in memory."""
+
     sources: list[Source]
     probes: list[Matrix]
     solves_gram: bool  # the solver works on the Gram matrix
@@ -24,7 +46,10 @@ class Plan:
 
     @classmethod
     def make(cls, sources: list[Source], classes: int, cache_bytes: float) -> "Plan":
-        probes, n_rows = [probe(source) for source in sources], sources[0].n_rows
+        probes, n_rows = (
+            [x.features.probe(x.samples, x.threads) for x in sources],
+            sources[0].n_rows,
+        )
         panels, width = panel_shape(classes)
         columns = sum(matrix.n_columns for matrix in probes)
         # The solver's sketch needs a full panel of weights too, before the model's exist.
@@ -36,7 +61,7 @@ class Plan:
 
         gram_fits = gram_bytes + solver_bytes <= 0.8 * free
         weights_fit = weight_bytes + solver_bytes <= 0.6 * free
-        few_rows = n_rows <= min(_GRAM_ROWS_A_PANEL * panels, _MOST_GRAM_ROWS, columns)
+        few_rows = n_rows <= min(_GRAM_ROWS_PER_PANEL * panels, _MAX_GRAM_ROWS, columns)
         solves_gram = gram_fits and (few_rows or not weights_fit)
         wasteful = weight_bytes > max(_SMALL_WEIGHT_BYTES, 4 * stored_bytes)
         keeps_features = solves_gram and (wasteful or gram_bytes + weight_bytes > 0.8 * free)

@@ -15,7 +15,7 @@ import numpy as np
 from shallowfast.classify.svm._design import Weights
 
 # Stands in for a cost of zero, whose dual term would divide by it.
-_LEAST_COST = 1e-20
+_MIN_COST = 1e-20
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Problem:
 
     def scaled(self, factor: float) -> "Problem":
         positive, negative = (
-            np.maximum(factor * x, _LEAST_COST) for x in (self.positive_costs, self.negative_costs)
+            np.maximum(factor * x, _MIN_COST) for x in (self.positive_costs, self.negative_costs)
         )
         return replace(self, positive_costs=positive, negative_costs=negative)
 

@@ -1,19 +1,21 @@
 """The hash networks that learn from labels."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from shallowfast._data.images import Images
+from shallowfast._linalg.histograms import BlockNorm
 from shallowfast._support.checks import check_integer, check_number
-from shallowfast._support.parameters import parameters
+from shallowfast._support.types import FilterSizes, Pair, Precision, Seed
 from shallowfast.features.hashing._learners import (
     Directions,
     discriminant_directions,
     pls_directions,
     principal_directions,
 )
-from shallowfast.features.hashing._network import HashNetwork
+from shallowfast.features.hashing._network import HashNetwork, MeanRemoval
 from shallowfast.features.hashing._stage import Stage
 from shallowfast.features.hashing._subspaces import dcc_directions, orthogonalising_directions
 
@@ -44,18 +46,35 @@ def pls_banks(stage: Stage) -> list[Directions]:
     ]
 
 
-@parameters(remove_mean=None)
 class PLSNet(HashNetwork):
     """A hash network whose filters come from partial least squares (Hasegawa and Hotta 2016).
 
     Each map has its own bank of filters in the next stage. By default patches keep their mean.
 
-    Parameters
-    ----------
-    {parameters}
+    The parameters are those of `PCANet`.
     """
 
     _is_supervised = True
+
+    def __init__(
+        self,
+        n_filters: int | Sequence[int] = (8, 8),
+        filter_size: FilterSizes = 5,
+        block_size: Pair | None = None,
+        block_overlap: float = 0.5,
+        *,
+        grid: Pair | None = None,
+        pyramid: Sequence[int] | None = None,
+        norm: BlockNorm = None,
+        remove_mean: MeanRemoval = None,
+        separable: bool = False,
+        precision: Precision = "float32",
+        image_shape: Sequence[int] | None = None,
+        random_state: Seed = 0,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self._keep_parameters(locals())
 
     def _learn(self, stage: Stage) -> list[Directions]:
         return pls_banks(stage)
@@ -70,12 +89,13 @@ class LDANet(HashNetwork):
 
     Class means are taken for each patch position, so the images must have one size.
 
-    Parameters
-    ----------
-    {parameters}
+    The parameters are those of `PCANet`.
     """
 
     _is_supervised = True
+
+    def _needs_one_size(self) -> bool:
+        return True
 
     def _learn(self, stage: Stage) -> Directions:
         images, classes = stage.images, stage.classes()
@@ -96,13 +116,13 @@ class LDANet(HashNetwork):
         return discriminant_directions(between, stage.moments(), len(images) * second_moment(mean))
 
 
-@parameters(class_dimensions=None)
 class OSNet(HashNetwork):
     """A hash network whose filters orthogonalise the subspaces of the classes' patches.
 
+    The parameters that are not listed here are those of `PCANet`.
+
     Parameters
     ----------
-    {parameters}
     class_dimensions : int, optional
         Of each class's subspace. The default is the stage's number of filters.
     """
@@ -110,19 +130,40 @@ class OSNet(HashNetwork):
     _is_supervised = True
     class_dimensions: int | None
 
+    def __init__(
+        self,
+        n_filters: int | Sequence[int] = (8, 8),
+        filter_size: FilterSizes = 5,
+        block_size: Pair | None = None,
+        block_overlap: float = 0.5,
+        *,
+        grid: Pair | None = None,
+        pyramid: Sequence[int] | None = None,
+        norm: BlockNorm = None,
+        remove_mean: MeanRemoval = "channel",
+        separable: bool = False,
+        precision: Precision = "float32",
+        image_shape: Sequence[int] | None = None,
+        random_state: Seed = 0,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+        class_dimensions: int | None = None,
+    ) -> None:
+        self._keep_parameters(locals())
+
     def _learn(self, stage: Stage) -> Directions:
         return orthogonalising_directions(
             class_subspaces(stage, self.class_dimensions, stage.n_filters)
         )
 
 
-@parameters(n_sets=4, ridge=0.1)
 class DCCNet(HashNetwork):
     """A hash network whose filters come from discriminative canonical correlations.
 
+    The parameters that are not listed here are those of `PCANet`.
+
     Parameters
     ----------
-    {parameters}
     n_sets : int, default=4
         Each class's images are dealt into this many sets, and each set's patches span a subspace.
     ridge : float, default=0.1
@@ -132,6 +173,28 @@ class DCCNet(HashNetwork):
     _is_supervised = True
     n_sets: int
     ridge: float
+
+    def __init__(
+        self,
+        n_filters: int | Sequence[int] = (8, 8),
+        filter_size: FilterSizes = 5,
+        block_size: Pair | None = None,
+        block_overlap: float = 0.5,
+        *,
+        grid: Pair | None = None,
+        pyramid: Sequence[int] | None = None,
+        norm: BlockNorm = None,
+        remove_mean: MeanRemoval = "channel",
+        separable: bool = False,
+        precision: Precision = "float32",
+        image_shape: Sequence[int] | None = None,
+        random_state: Seed = 0,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+        n_sets: int = 4,
+        ridge: float = 0.1,
+    ) -> None:
+        self._keep_parameters(locals())
 
     def _learn(self, stage: Stage) -> Directions:
         n_sets = check_integer("n_sets", self.n_sets, 2)

@@ -3,6 +3,6 @@
 from shallowfast.features.pooled._cdsae import CDSAE
 from shallowfast.features.pooled._cosine import CosineCKN
 from shallowfast.features.pooled._kmeans import KMeansNet
-from shallowfast.features.pooled._network import MAX_PATCH_VALUES, PooledNetwork
+from shallowfast.features.pooled._network import PooledNetwork
 
-__all__ = ["CDSAE", "MAX_PATCH_VALUES", "CosineCKN", "KMeansNet", "PooledNetwork"]
+__all__ = ["CDSAE", "CosineCKN", "KMeansNet", "PooledNetwork"]

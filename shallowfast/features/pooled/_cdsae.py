@@ -1,44 +1,31 @@
 """The convolutional denoising sparse autoencoder."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 
 from shallowfast._data.images import Images
 from shallowfast._support.checks import check_choice, check_integer, check_number, check_window
-from shallowfast._support.parameters import parameters
 from shallowfast._support.progress import progress
 from shallowfast._support.runtime import thread_count
+from shallowfast._support.types import FilterSizes, Pair, Precision, Seed
 from shallowfast.features.pooled._autoencoder import SLOPE, Penalties, train_encoder
 from shallowfast.features.pooled._fixations import sample_by_saliency
-from shallowfast.features.pooled._layer import Coding
-from shallowfast.features.pooled._network import PooledNetwork
+from shallowfast.features.pooled._network import Norm, PooledNetwork, Pooling
+from shallowfast.models import Coding, Symmetry
 
 
-@parameters(
-    n_features=1200,
-    pyramid=(3, 2, 1),
-    center_bias=0.5,
-    norm="l2",
-    n_patches=50_000,
-    sampling="saliency",
-    corruption=0.5,
-    sparsity=0.02,
-    sparsity_weight=5.0,
-    weight_decay=0.003,
-    lcn_window=9,
-    tol=1e-3,
-    max_iter=400,
-)
 class CDSAE(PooledNetwork):
     """A pooled network whose filters are a denoising sparse autoencoder's.
 
     The autoencoder learns from salient patches, without labels. Its encoder is run over the image,
     and the maps go through local contrast normalisation and a centre-biased pyramid.
 
+    The parameters that are not listed here are those of `KMeansNet`.
+
     Parameters
     ----------
-    {parameters}
     sampling : {"saliency", "random", "scattered"}, default="saliency"
         Where the first layer's patches come from: around points of high and low saliency, four to
         one; from anywhere; or one an image, made of the single pixels at such points.
@@ -56,19 +43,55 @@ class CDSAE(PooledNetwork):
 
     Attributes
     ----------
-    {attributes}
     n_iter_ : int
         The most iterations that a layer took.
     """
 
+    n_iter_: int
     sampling: str
     corruption: float
     sparsity: float
     sparsity_weight: float
     weight_decay: float
-    lcn_window: Any
+    lcn_window: int | None
     tol: float
     max_iter: int
+
+    def __init__(
+        self,
+        n_features: int | Sequence[int] = 1200,
+        filter_size: FilterSizes = 6,
+        *,
+        stride: Pair = 1,
+        pyramid: Sequence[Pair] = (3, 2, 1),
+        pooling: Pooling = "mean",
+        center_bias: float | None = 0.5,
+        sqrt: bool = False,
+        norm: Norm = "l2",
+        normalize_patches: bool = True,
+        contrast_floor: float = 0.0025,
+        whitening: float | None = 0.1,
+        subsample: int = 2,
+        n_components: int | None = 64,
+        second_order: int | None = None,
+        resolution: int | None = None,
+        symmetry: Symmetry = None,
+        precision: Precision = "float32",
+        n_patches: int = 50_000,
+        image_shape: Sequence[int] | None = None,
+        random_state: Seed = 0,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+        sampling: Literal["saliency", "random", "scattered"] = "saliency",
+        corruption: float = 0.5,
+        sparsity: float = 0.02,
+        sparsity_weight: float = 5.0,
+        weight_decay: float = 0.003,
+        lcn_window: int | None = 9,
+        tol: float = 1e-3,
+        max_iter: int = 400,
+    ) -> None:
+        self._keep_parameters(locals())
 
     def _coding(self) -> Coding:
         check_choice("sampling", self.sampling, ("saliency", "random", "scattered"))
@@ -105,5 +128,5 @@ class CDSAE(PooledNetwork):
                 thread_count(self.n_jobs),
                 lambda: advance(1),
             )
-        self.n_iter_: int = max(iterations, getattr(self, "n_iter_", 0))
+        self.n_iter_ = max(iterations, getattr(self, "n_iter_", 0))
         return encoder[:, :-1], encoder[:, -1]

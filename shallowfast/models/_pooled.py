@@ -1,0 +1,197 @@
+"""A fitted pooled network: resample, code and pool in layers, average over views, and scale."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from shallowfast._data.images import Images
+from shallowfast._data.windows import check_center_bias, check_levels, resample
+from shallowfast._linalg.matrices import ByteMatrix, Matrix, StoredMatrix
+from shallowfast._support.checks import check_integer
+from shallowfast._support.expect import expect, expect_array
+from shallowfast._support.progress import progress
+from shallowfast._support.runtime import allocate, require_memory
+from shallowfast._support.types import Precision
+from shallowfast.models._features import ImageFeatures
+from shallowfast.models._geometry import SYMMETRIES, Geometry, Symmetry
+from shallowfast.models._layer import Layer
+from shallowfast.models._pooled_evidence import evidence_of_view
+
+_BATCH_BYTES = 2**25
+
+
+class PooledModel(ImageFeatures):
+    """Layers of coded patches under a pyramid."""
+
+    MAX_RESOLUTION = 2**14
+
+    layers: tuple[Layer, ...]
+    subsample: int  # between layers
+    grids: tuple[tuple[int, int], ...]  # the pyramid
+    pooling: Literal["mean", "max", "gaussian"]
+    center_bias: float | None
+    resolution: int | None
+    symmetry: Symmetry
+    precision: Precision  # in which a classifier keeps the features
+    unit_length: bool
+    standard: tuple[np.ndarray, np.ndarray] | None = None  # each feature's mean and scale
+
+    def validate(self) -> None:
+        check_integer("subsample", self.subsample)
+        check_levels("grids", self.grids)
+        check_center_bias(self.center_bias)
+        if self.resolution is not None:
+            check_integer("resolution", self.resolution, maximum=self.MAX_RESOLUTION)
+        expect(self.layers, "there are no layers")
+        channels = self.input.channels
+        for layer in self.layers:
+            expect(layer.filters.shape[1] == channels, f"a layer must take {channels} channel(s)")
+            channels = layer.cell_width
+        expect(not any(x.second_order for x in self.layers[:-1]), "products must come last")
+        if self.standard is not None:
+            for values in self.standard:
+                expect_array("standard", values, np.float32, self.n_outputs)
+            expect(self.standard[1].min() > 0, "the features' scales must be positive")
+
+    @functools.cached_property
+    def geometry(self) -> Geometry:
+        is_trimmed = self.layers[-1].second_order and self.pooling == "gaussian"
+        return Geometry(
+            filter_sizes=tuple((x.filters.shape[2], x.filters.shape[3]) for x in self.layers),
+            strides=tuple(layer.stride for layer in self.layers),
+            subsample=self.subsample,
+            grids=self.grids,
+            pooling="trimmed" if is_trimmed else self.pooling,
+            center_bias=self.center_bias,
+            resolution=self.resolution,
+            symmetry=self.symmetry,
+        )
+
+    @functools.cached_property
+    def n_outputs(self) -> int:
+        return self.layers[-1].cell_width * self.geometry.n_cells
+
+    @property
+    def min_auto_cost(self) -> float:
+        # Triangle codes are so correlated that their variance says little of the margin they need.
+        return 8.0 if self.layers[0].coding.name == "triangle" else 1.0
+
+    def read(self, X: Any) -> Images:
+        images = self.input.read(X)
+        if self.resolution is None:
+            self.geometry.require_size(images)
+        return images
+
+    def row_bytes(self, samples: Images) -> float:
+        return self.n_outputs * (1 if self.precision == "int8" else 4)
+
+    def transform(self, images: Images, threads: int, verbose: bool = False) -> np.ndarray:
+        return self._features(images, None, threads, verbose)
+
+    def matrix(self, samples: Images, threads: int, verbose: bool = False) -> Matrix:
+        if self.precision == "float32":
+            return StoredMatrix(self._features(samples, None, threads, verbose), threads)
+        steps = np.empty(samples.count, np.float32)
+        return ByteMatrix(self._features(samples, steps, threads, verbose), steps, threads)
+
+    def _features(
+        self, images: Images, steps: np.ndarray | None, threads: int, verbose: bool
+    ) -> np.ndarray:
+        """Return float32 features or, with ``steps`` to fill, int8 multiples of those."""
+        dtype = np.float32 if steps is None else np.int8
+        values = allocate((images.count, self.n_outputs), dtype, "The features")
+        if images.count == 1 and not images.is_lazy:
+            self._pool(images.groups[0].pixels, values, steps, threads)
+            return values
+        area = batch_area(self.geometry, self.layers, images, threads)
+        with progress("Pooling", images.count, verbose) as advance:
+            for rows, pixels in images.batches(area):
+                # Neighbouring rows are written in place, and others through a copy.
+                is_run = rows[-1] - rows[0] == len(rows) - 1
+                at = slice(rows[0], rows[-1] + 1) if is_run else rows
+                own_values, own_steps = values[at], None if steps is None else steps[at]
+                self._pool(pixels, own_values, own_steps, threads)
+                if not is_run:
+                    values[at] = own_values
+                    if steps is not None:
+                        steps[at] = own_steps
+                advance(len(rows))
+        return values
+
+    def _pool(
+        self, pixels: np.ndarray, out: np.ndarray, steps: np.ndarray | None, threads: int
+    ) -> None:
+        geometry, earlier, views = self.geometry, self.layers[:-1], []
+        pixels = resample(pixels, geometry.input_size(*pixels.shape[1:3]), threads)
+        for view in SYMMETRIES[self.symmetry]:
+            seen = view.of(pixels)
+            levels = geometry.windows(*seen.shape[1:3])[-1].levels
+            views.append((forward(geometry, earlier, seen, threads), levels))
+        self.layers[-1].pool(
+            views,
+            out,
+            threads,
+            takes_maximum=self.pooling == "max",
+            unit_length=self.unit_length,
+            standard=self.standard,
+            steps=steps,
+        )
+
+    def evidence(self, weights: np.ndarray, image: Images, threads: int) -> np.ndarray:
+        geometry, views = self.geometry, SYMMETRIES[self.symmetry]
+        original = image.single_array("Evidence")
+        pixels = resample(original, geometry.input_size(*original.shape[1:3]), threads)
+        inputs = [forward(geometry, self.layers[:-1], x.of(pixels), threads) for x in views]
+        # The features are a scaled mean over the views, so each view has an exact share of them.
+        pooled = np.empty((len(views), 1, self.n_outputs), np.float32)
+        for view, maps, out in zip(views, inputs, pooled, strict=True):
+            levels = geometry.windows(*view.of(pixels).shape[1:3])[-1].levels
+            self.layers[-1].pool(
+                [(maps, levels)], out, threads, takes_maximum=self.pooling == "max"
+            )
+        values = pooled[:, 0].astype(np.float64)
+        if self.standard is not None:
+            values = (values - self.standard[0]) / self.standard[1]
+        if self.unit_length:
+            values /= np.linalg.norm(values.mean(axis=0)) or 1
+        if self.precision == "int8":  # A classifier scores the rounded features.
+            values += self.matrix(image, threads).stored().values[0] - values.mean(axis=0)
+        total = np.zeros(original.shape[1:3])
+        for view, maps, own in zip(views, inputs, values * weights / len(views), strict=True):
+            size = view.of(original).shape[1:3]
+            shares = evidence_of_view(geometry, self.layers[-1], maps, own, size, threads)
+            total += view.undo(shares[None])[0]
+        return total
+
+
+def forward(
+    geometry: Geometry, layers: Sequence[Layer], pixels: np.ndarray, threads: int
+) -> np.ndarray:
+    """Return what the layer after these sees of a resampled batch, with the channels last."""
+    for layer, windows in zip(layers, geometry.windows(*pixels.shape[1:3]), strict=False):
+        shape = len(pixels), layer.cell_width, *windows.grid
+        if (size := math.prod(shape)) > _BATCH_BYTES:
+            require_memory(4 * size, "The maps", "Pass smaller images, or set a resolution.")
+        maps = np.empty(shape, np.float32)
+        layer.pool([(pixels, windows.levels)], maps, threads)
+        pixels = maps.transpose(0, 2, 3, 1)
+    return pixels
+
+
+def batch_area(geometry: Geometry, layers: Sequence[Layer], images: Images, threads: int) -> float:
+    """Return the pixels per batch at which the maps of some first layers stay bounded."""
+    n_views = len(SYMMETRIES[geometry.symmetry])
+    values_per_pixel, positions = float(images.channels), n_views / math.prod(geometry.strides[0])
+    for depth, layer in enumerate(layers):
+        if layer.coding.name == "sparse":
+            values_per_pixel += 2 * positions * layer.n_maps
+        positions /= geometry.subsample**2
+        if depth + 1 < len(geometry.strides):
+            values_per_pixel += positions * layer.cell_width
+    area = _BATCH_BYTES * threads / (8 * values_per_pixel)
+    if geometry.resolution is None:
+        return area
+    return min(area * min(map(math.prod, images.sizes)) / geometry.resolution**2, _BATCH_BYTES)
