@@ -24,11 +24,11 @@ def train(
         str, typer.Option("--model", "-m", metavar="NAME", help="An estimator or preset: see info.")
     ] = "AutoClassifier",
     effort: Annotated[
-        str | None, typer.Option(metavar="fast|balanced|best", help="The default is balanced.")
+        str | None, typer.Option(metavar="fast|balanced|best", help="For AutoClassifier.")
     ] = None,
     settings: Annotated[
         list[str] | None,
-        typer.Option("--set", metavar="NAME=VALUE", help="Such as n_filters=16,8. Repeatable."),
+        typer.Option("--set", metavar="NAME=VALUE", help="A parameter, as C=2. Repeatable."),
     ] = None,
     unlabeled: Annotated[
         list[str] | None,

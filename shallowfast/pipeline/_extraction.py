@@ -5,6 +5,7 @@ import hashlib
 import itertools
 import os
 import shutil
+import zlib
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
@@ -188,11 +189,9 @@ class Extraction:
 def _stamps(catalog: Catalog) -> np.ndarray:
     """Return a number for each row that changes with its file or its label."""
     labels = [None] * len(catalog) if catalog.labels is None else catalog.labels.tolist()
-    digests = (
-        hashlib.blake2b(ascii(row).encode(), digest_size=8).digest() if row[0] else bytes(8)
-        for row in zip(catalog.stamps(), labels, strict=True)
-    )
-    return np.frombuffer(b"".join(digests), "<u8")
+    rows = zip(catalog.stamps(), labels, strict=True)
+    numbers = (1 + zlib.crc32(f"{x} {y!a}".encode()) if x else NO_STAMP for x, y in rows)
+    return np.fromiter(numbers, "<u8")
 
 
 def _output_state(value: Any) -> Any:

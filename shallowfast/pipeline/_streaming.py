@@ -83,7 +83,9 @@ class Job:
     ) -> Generator[tuple[range, Outcome], None, None]:
         """Yield each batch with its outcome, in order. Later batches are decoded meanwhile."""
         work: Generator[Any, None, None]
-        if scheduler is None:
+        if scheduler is None and len(catalog) == 1:  # A thread costs as much as a small prediction.
+            work = (decode(catalog, self.preparation) for _ in batches)
+        elif scheduler is None:
             work = decode_batches(catalog, batches, self.preparation, self.n_jobs)
         else:
             from shallowfast.pipeline._cluster import run_on_cluster
