@@ -67,7 +67,7 @@ def main() -> None:
         os.environ["OMP_NUM_THREADS"] = str(options.threads)
     import shallowfast as sf
     from harness import Bench, MissingDataError
-    from shallowfast._support.runtime import thread_count
+    from shallowfast._support.threads import thread_count
 
     bench = Bench(options.data, thread_count(None), options.seed, options.only)
     run = {"cpu": _cpu(), "isa": sf.instruction_set(), "threads": bench.threads}

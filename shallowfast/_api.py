@@ -2,7 +2,8 @@
 
 from shallowfast import ops, plot
 from shallowfast._support.errors import ImageError
-from shallowfast._support.runtime import available_memory, instruction_set, thread_count
+from shallowfast._support.memory import available_memory
+from shallowfast._support.threads import instruction_set, thread_count
 from shallowfast.classify._clustered import ClusteredPLSNetClassifier
 from shallowfast.classify._neighbors import NearestNeighborClassifier
 from shallowfast.classify._presets import PRESETS, preset

@@ -21,7 +21,7 @@ import shallowfast as sf
 from harness import Peers
 from shallowfast._data.images import Images
 from shallowfast._data.sampling import sample_patches
-from shallowfast._support.runtime import serial_blas
+from shallowfast._support.blas import serial_blas
 from shallowfast.features.pooled._autoencoder import (
     SLOPE,
     Objective,

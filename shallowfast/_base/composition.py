@@ -15,7 +15,7 @@ from sklearn.pipeline import Pipeline
 from shallowfast._base.estimator import Estimator
 from shallowfast._base.network import ImageNetwork
 from shallowfast._data.stacking import stack
-from shallowfast._support.runtime import using_jobs
+from shallowfast._support.threads import using_jobs
 
 
 def parts(estimator: BaseEstimator) -> list[BaseEstimator]:

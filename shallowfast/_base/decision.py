@@ -8,7 +8,7 @@ from sklearn.base import ClassifierMixin
 from shallowfast._base.estimator import Estimator, require_fitted
 from shallowfast._base.network import check_columns
 from shallowfast._data.dask_arrays import blockwise
-from shallowfast._support.runtime import thread_count
+from shallowfast._support.threads import thread_count
 from shallowfast._support.types import SamplesLike
 from shallowfast.models import Classifier, best_classes
 

@@ -13,8 +13,9 @@ from sklearn.utils.validation import validate_data
 from shallowfast._base.estimator import Estimator, all_or_nothing, require_fitted
 from shallowfast._data.dask_arrays import blockwise, is_dask
 from shallowfast._data.images import Images, check_images, join_views, require_channels_last
+from shallowfast._support.blas import serial_blas
 from shallowfast._support.errors import ImageError
-from shallowfast._support.runtime import serial_blas, thread_count
+from shallowfast._support.threads import thread_count
 from shallowfast._support.types import ImagesLike, MatrixLike, Size
 from shallowfast.models import ImageFeatures, ImageInput, PixelScale
 

@@ -20,7 +20,7 @@ from shallowfast._linalg.matrices import Matrix, StoredMatrix
 from shallowfast._linalg.rows import is_as_at_fit, is_plain, row_run, validated
 from shallowfast._support.checks import check_integer
 from shallowfast._support.expect import expect
-from shallowfast._support.runtime import using_jobs
+from shallowfast._support.threads import using_jobs
 from shallowfast.models import Features
 
 

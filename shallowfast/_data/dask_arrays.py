@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from shallowfast._data.stacking import is_sparse, stack
-from shallowfast._support.runtime import require_memory
+from shallowfast._support.memory import require_memory
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 

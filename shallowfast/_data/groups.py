@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from shallowfast._data.copies import join, join_near_copies
 from shallowfast._data.images import Images
-from shallowfast._support.runtime import serial_blas
+from shallowfast._support.blas import serial_blas
 
 # More near copies than this, if they are most of their class, are just what the class looks like.
 _MAX_COPIES = 10

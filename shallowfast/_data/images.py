@@ -12,7 +12,7 @@ from shallowfast._data import dask_arrays
 from shallowfast._data.stacking import is_sparse, stack
 from shallowfast._support.checks import is_integer, is_sequence
 from shallowfast._support.errors import ImageError
-from shallowfast._support.runtime import require_memory
+from shallowfast._support.memory import require_memory
 
 # Larger images keep the threads busy one at a time, so a list of them need not be copied.
 _MAX_STACKED_VALUES = 2**18

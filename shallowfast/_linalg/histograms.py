@@ -17,8 +17,8 @@ from shallowfast._support.checks import (
     is_sequence,
 )
 from shallowfast._support.expect import expect
+from shallowfast._support.memory import require_memory
 from shallowfast._support.model import Model
-from shallowfast._support.runtime import require_memory
 
 DEFAULT_GRID = (4, 4)
 NORMS = (None, "l2", "hellinger", "tied_rank")

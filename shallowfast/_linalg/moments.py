@@ -9,7 +9,7 @@ import numpy as np
 
 from shallowfast import _core
 from shallowfast._data.images import Images
-from shallowfast._support.runtime import require_memory
+from shallowfast._support.memory import require_memory
 
 # Images that are picked out of an array are copied, this many pixels at a time.
 _PICKED_AREA = 2**22

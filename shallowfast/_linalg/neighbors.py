@@ -9,8 +9,8 @@ import itertools
 import numpy as np
 
 from shallowfast._linalg._nearest import keep_nearest
+from shallowfast._support.memory import require_memory
 from shallowfast._support.ranges import even_slices, split
-from shallowfast._support.runtime import require_memory
 from shallowfast._support.tasks import checkpoint, map_tasks
 
 _TILE_ROWS, _TILE_COLUMNS = 256, 512  # the products of a tile stay in the L2 cache

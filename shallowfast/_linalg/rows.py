@@ -9,8 +9,8 @@ from sklearn.utils.validation import validate_data
 
 from shallowfast import _core
 from shallowfast._support.errors import ImageError
+from shallowfast._support.memory import require_memory
 from shallowfast._support.ranges import even_slices
-from shallowfast._support.runtime import require_memory
 from shallowfast._support.tasks import map_tasks, threads_for
 
 Rows: TypeAlias = Any  # a 2-D ndarray or a csr_array, of float32 or float64

@@ -16,7 +16,7 @@ from shallowfast._data.labels import check_labels
 from shallowfast._linalg.histograms import BlockNorm
 from shallowfast._support.checks import check_choice, is_sequence
 from shallowfast._support.progress import progress
-from shallowfast._support.runtime import using_jobs
+from shallowfast._support.threads import using_jobs
 from shallowfast._support.types import FilterSizes, ImagesLike, Pair, Precision, Seed
 from shallowfast.classify.svm import ShallowClassifier, check_cost, train
 from shallowfast.features.hashing import MeanRemoval, PLSNet, clustered_networks

@@ -25,7 +25,7 @@ from shallowfast._linalg.distances import (
 from shallowfast._linalg.matrices import Matrix, StoredMatrix
 from shallowfast._support.checks import check_choice
 from shallowfast._support.expect import FLOATS, expect, expect_array, expect_indices
-from shallowfast._support.runtime import thread_count
+from shallowfast._support.threads import thread_count
 from shallowfast._support.types import ImagesLike, SamplesLike
 from shallowfast.models import Classifier, Features, ImageFeatures
 

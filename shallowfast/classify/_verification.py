@@ -16,7 +16,7 @@ from shallowfast._linalg.matrices import StoredMatrix
 from shallowfast._linalg.rows import as_rows, is_plain, peaks, scale_rows
 from shallowfast._support.checks import check_choice
 from shallowfast._support.errors import ImageError
-from shallowfast._support.runtime import thread_count
+from shallowfast._support.threads import thread_count
 from shallowfast._support.types import MatrixLike
 
 

@@ -22,8 +22,10 @@ from shallowfast._linalg.matrices import (
     panel_shape,
 )
 from shallowfast._linalg.pca import center_gram, pca, project
+from shallowfast._support.blas import serial_blas
 from shallowfast._support.checks import check_integer
-from shallowfast._support.runtime import available_memory, require_memory, serial_blas, thread_count
+from shallowfast._support.memory import available_memory, require_memory
+from shallowfast._support.threads import thread_count
 from shallowfast._support.types import ImagesLike, SamplesLike, Seed
 from shallowfast.models import DualWeights, PanelWeights, Projection, Weights
 

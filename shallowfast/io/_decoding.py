@@ -14,7 +14,7 @@ import numpy as np
 from PIL import Image
 
 from shallowfast._support.ranges import split
-from shallowfast._support.runtime import thread_count
+from shallowfast._support.threads import thread_count
 from shallowfast.io._catalog import Catalog
 from shallowfast.io._formats import TOO_LARGE, from_pillow, read_image
 from shallowfast.io._preparation import Pixels, Preparation, stacked

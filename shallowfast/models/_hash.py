@@ -16,9 +16,9 @@ from shallowfast._linalg.matrices import CodeMatrix, Matrix, StoredMatrix
 from shallowfast._support.checks import check_integer
 from shallowfast._support.errors import ImageError
 from shallowfast._support.expect import expect, expect_array
+from shallowfast._support.memory import allocate
 from shallowfast._support.model import Model
 from shallowfast._support.progress import progress
-from shallowfast._support.runtime import allocate
 from shallowfast._support.types import Precision
 from shallowfast.models._features import ImageFeatures
 

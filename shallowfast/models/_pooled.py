@@ -12,8 +12,8 @@ from shallowfast._data.windows import check_center_bias, check_levels, resample
 from shallowfast._linalg.matrices import ByteMatrix, Matrix, StoredMatrix
 from shallowfast._support.checks import check_integer
 from shallowfast._support.expect import expect, expect_array
+from shallowfast._support.memory import allocate, require_memory
 from shallowfast._support.progress import progress
-from shallowfast._support.runtime import allocate, require_memory
 from shallowfast._support.types import Precision
 from shallowfast.models._features import ImageFeatures
 from shallowfast.models._geometry import SYMMETRIES, Geometry, Symmetry

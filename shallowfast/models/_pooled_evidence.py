@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from shallowfast._data.windows import Level, Windows, grid_level, spread
-from shallowfast._support.runtime import allocate
+from shallowfast._support.memory import allocate
 from shallowfast.models._geometry import Geometry
 from shallowfast.models._layer import Layer
 

@@ -5,7 +5,8 @@ from numpy.typing import ArrayLike
 
 from shallowfast import _core
 from shallowfast._support.checks import check_window
-from shallowfast._support.runtime import require_memory, thread_count
+from shallowfast._support.memory import require_memory
+from shallowfast._support.threads import thread_count
 from shallowfast.ops._pooling import check_maps
 from shallowfast.ops._scale import at_ordinary_scale
 

@@ -16,7 +16,8 @@ from shallowfast._data.filters import (
 )
 from shallowfast._data.images import check_images
 from shallowfast._support.checks import is_int8
-from shallowfast._support.runtime import allocate, require_memory, thread_count
+from shallowfast._support.memory import allocate, require_memory
+from shallowfast._support.threads import thread_count
 from shallowfast._support.types import Precision
 
 

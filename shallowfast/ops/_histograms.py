@@ -7,7 +7,7 @@ from scipy import sparse
 from shallowfast._data.filters import MAX_BITS, code_dtype
 from shallowfast._linalg.histograms import Blocks, histogram_matrix
 from shallowfast._support.checks import check_integer
-from shallowfast._support.runtime import thread_count
+from shallowfast._support.threads import thread_count
 
 
 def block_histograms(

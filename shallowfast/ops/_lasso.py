@@ -18,9 +18,10 @@ from shallowfast._linalg.rows import (
     working_dtype,
 )
 from shallowfast._support.checks import check_choice, check_integer, check_number
+from shallowfast._support.memory import require_memory
 from shallowfast._support.ranges import even_slices
-from shallowfast._support.runtime import require_memory, thread_count
 from shallowfast._support.tasks import map_tasks
+from shallowfast._support.threads import thread_count
 from shallowfast._support.types import MatrixLike
 from shallowfast.ops._soft_threshold import BAD_WEIGHTS
 

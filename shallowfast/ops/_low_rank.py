@@ -15,8 +15,10 @@ from shallowfast._linalg.rows import (
     transposed,
     working_dtype,
 )
+from shallowfast._support.blas import serial_blas
 from shallowfast._support.checks import check_choice, check_integer, check_number
-from shallowfast._support.runtime import require_memory, serial_blas, thread_count
+from shallowfast._support.memory import require_memory
+from shallowfast._support.threads import thread_count
 from shallowfast._support.types import MatrixLike
 
 

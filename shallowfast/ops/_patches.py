@@ -11,7 +11,8 @@ from shallowfast._data.filters import check_stages
 from shallowfast._data.images import check_images
 from shallowfast._linalg.moments import Moments, sum_patches
 from shallowfast._support.checks import check_pair
-from shallowfast._support.runtime import require_memory, thread_count
+from shallowfast._support.memory import require_memory
+from shallowfast._support.threads import thread_count
 
 
 def extract_patches(

@@ -9,7 +9,8 @@ from shallowfast import _core
 from shallowfast._data.images import check_images
 from shallowfast._data.windows import POOLINGS, Level, check_center_bias, check_levels, grid_level
 from shallowfast._support.checks import check_choice
-from shallowfast._support.runtime import require_memory, thread_count
+from shallowfast._support.memory import require_memory
+from shallowfast._support.threads import thread_count
 
 
 def check_maps(maps: ArrayLike) -> np.ndarray:

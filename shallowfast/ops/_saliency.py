@@ -9,9 +9,10 @@ from scipy import sparse
 from shallowfast import _core
 from shallowfast._data.images import Images, check_images
 from shallowfast._support.checks import check_integer
+from shallowfast._support.memory import allocate
 from shallowfast._support.ranges import even_slices
-from shallowfast._support.runtime import allocate, thread_count
 from shallowfast._support.tasks import map_tasks
+from shallowfast._support.threads import thread_count
 from shallowfast.ops._scale import at_ordinary_scale
 
 SCALES = (1.0, 0.8, 0.5, 0.3)

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from shallowfast import _core
 from shallowfast._linalg.rows import real_array, working_dtype
 from shallowfast._support.checks import check_number
-from shallowfast._support.runtime import thread_count
+from shallowfast._support.threads import thread_count
 
 BAD_WEIGHTS = "weights must be finite and not negative."
 

@@ -11,7 +11,7 @@ from PIL.Image import Image
 
 from shallowfast._support.errors import ImageError
 from shallowfast._support.progress import progress
-from shallowfast._support.runtime import using_jobs
+from shallowfast._support.threads import using_jobs
 from shallowfast._support.types import ImagesLike
 from shallowfast.io import (
     Catalog,

@@ -17,7 +17,7 @@ from shallowfast._data.images import check_images
 from shallowfast._data.labels import check_labels, check_sample_weight
 from shallowfast._data.validation import Validation, summarize_validation
 from shallowfast._support.errors import ImageError
-from shallowfast._support.runtime import thread_count, using_jobs
+from shallowfast._support.threads import thread_count, using_jobs
 from shallowfast.io import Catalog, Decoded, Pixels, Preparation, count_sizes, for_estimator
 from shallowfast.pipeline._routing import fit_routed
 from shallowfast.pipeline._streaming import take

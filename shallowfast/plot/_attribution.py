@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from shallowfast._support.runtime import thread_count
+from shallowfast._support.threads import thread_count
 from shallowfast.models import Classifier, best_classes
 from shallowfast.plot._parts import OneImage, as_seen
 

@@ -13,7 +13,7 @@ from sklearn.utils.sparsefuncs import mean_variance_axis
 from shallowfast._base.vectors import flattened
 from shallowfast._linalg.pca import pca, project
 from shallowfast._linalg.rows import as_rows, working_dtype
-from shallowfast._support.runtime import thread_count
+from shallowfast._support.threads import thread_count
 from shallowfast._support.types import MatrixLike, SamplesLike
 from shallowfast.plot._canvas import PLAIN, label_text, new_figure
 

@@ -14,7 +14,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from shallowfast._linalg.matrices import aligned_zeros
-from shallowfast._support.runtime import require_memory
+from shallowfast._support.memory import require_memory
 
 MAX_HEADER_BYTES = 2**25
 DTYPES = {

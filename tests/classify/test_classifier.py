@@ -12,7 +12,7 @@ import oracles
 import shallowfast as sf
 from shallowfast import _core
 from shallowfast._linalg.matrices import RecomputedMatrix
-from shallowfast._support import runtime as _runtime
+from shallowfast._support import memory as _memory
 from shallowfast.classify.svm import _batches, _plan, _sketch
 from shallowfast.models import DualWeights
 
@@ -187,7 +187,7 @@ def test_too_many_weights_give_way_to_the_gram_form():
 
 
 def test_what_cannot_fit_is_refused(monkeypatch):
-    for module in (_plan, _runtime):
+    for module in (_plan, _memory):
         monkeypatch.setattr(module, "available_memory", lambda: 10**9)
     many = np.broadcast_to(X[0], (50000, 12, 12))
     with pytest.raises(MemoryError, match=r"would take [\d,.]+ GB.*fewer filters"):

@@ -7,7 +7,7 @@ from sklearn.exceptions import NotFittedError
 import oracles
 import shallowfast as sf
 from oracles import assert_same_up_to_sign
-from shallowfast._support import runtime as _runtime
+from shallowfast._support import memory as _memory
 
 UNSUPERVISED = [sf.PCANet, sf.RandNet, sf.DCTNet]
 X, _ = oracles.textures(12, (20, 23, 3))
@@ -187,7 +187,7 @@ def test_a_failed_first_fit_leaves_no_model():
 
 
 def test_a_transform_too_large_for_memory_is_refused(monkeypatch):
-    monkeypatch.setattr(_runtime, "available_memory", lambda: 10**10)
+    monkeypatch.setattr(_memory, "available_memory", lambda: 10**10)
     net = sf.PCANet(block_size=4).fit(X)
     with pytest.raises(
         MemoryError, match=r"sparse feature matrix would take [\d,.]+ GB.*ShallowClassifier"

@@ -11,7 +11,7 @@ from PIL import Image
 
 import shallowfast as sf
 from image_files import class_folders, png_that_claims, write
-from shallowfast._support import runtime as _runtime
+from shallowfast._support import memory as _memory
 from shallowfast._support.text import csv_text, from_cell, to_cell
 
 RAMP = (np.add.outer(5 * np.arange(24), 3 * np.arange(40))).astype(np.uint8)
@@ -151,7 +151,7 @@ def test_nothing_to_read(tmp_path):
 
 
 def test_too_much_for_memory_is_refused_early(monkeypatch):
-    monkeypatch.setattr(_runtime, "available_memory", lambda: 2**20)
+    monkeypatch.setattr(_memory, "available_memory", lambda: 2**20)
     with pytest.raises(MemoryError, match="smaller size"):
         sf.load_images(np.broadcast_to(RAMP, (10**6, 24, 40)), size=20)
 

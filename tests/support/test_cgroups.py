@@ -3,7 +3,7 @@ import math
 import pytest
 
 from shallowfast._support import cgroups, threads
-from shallowfast._support.runtime import available_memory
+from shallowfast._support.memory import available_memory
 
 
 @pytest.fixture

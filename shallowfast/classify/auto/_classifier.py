@@ -16,11 +16,13 @@ from shallowfast._data.folds import NEVER_HELD, assign_folds, ranks_within
 from shallowfast._data.groups import find_groups
 from shallowfast._data.labels import check_class_weight, check_labels
 from shallowfast._data.validation import Validation, summarize_validation
+from shallowfast._support.blas import serial_blas
 from shallowfast._support.checks import check_choice, make_rng
+from shallowfast._support.memory import allocate
 from shallowfast._support.progress import progress
 from shallowfast._support.ranges import even_slices
-from shallowfast._support.runtime import allocate, serial_blas, thread_count
 from shallowfast._support.tasks import map_tasks
+from shallowfast._support.threads import thread_count
 from shallowfast._support.types import ClassWeight, ImagesLike, Seed
 from shallowfast.classify.auto._calibration import calibrate
 from shallowfast.classify.auto._efforts import EFFORTS, describe

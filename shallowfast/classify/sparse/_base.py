@@ -27,6 +27,7 @@ from shallowfast._linalg.rows import (
     rows_per_task,
     unit_rows,
 )
+from shallowfast._support.blas import serial_blas
 from shallowfast._support.expect import (
     FLOATS,
     expect,
@@ -37,8 +38,8 @@ from shallowfast._support.expect import (
 )
 from shallowfast._support.progress import progress
 from shallowfast._support.ranges import even_slices
-from shallowfast._support.runtime import serial_blas, thread_count
 from shallowfast._support.tasks import map_tasks
+from shallowfast._support.threads import thread_count
 from shallowfast._support.types import SamplesLike
 
 # Dense atoms are quick to multiply again, so a larger Gram matrix is not worth keeping.

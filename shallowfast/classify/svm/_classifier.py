@@ -16,9 +16,10 @@ from shallowfast._base.sources import RawSamples, check_samples, features_of, fi
 from shallowfast._data.folds import assign_folds
 from shallowfast._data.labels import check_class_weight, check_labels, check_sample_weight
 from shallowfast._linalg.matrices import Matrix, RecomputedMatrix
+from shallowfast._support.blas import serial_blas
 from shallowfast._support.checks import check_choice, check_integer, check_number, make_rng
 from shallowfast._support.progress import progress
-from shallowfast._support.runtime import serial_blas, thread_count
+from shallowfast._support.threads import thread_count
 from shallowfast._support.types import ClassWeight, ImagesLike, SamplesLike, Seed
 from shallowfast.classify.svm._batches import BatchSolver
 from shallowfast.classify.svm._cost import CVPlan, CVResult, cross_validate, rule_of_thumb

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from shallowfast._linalg.matrices import Matrix, RecomputedMatrix, panel_shape
-from shallowfast._support.runtime import available_memory, require_memory
+from shallowfast._support.memory import available_memory, require_memory
 from shallowfast.models import Features, Samples
 
 # A Gram matrix costs rows / 32 passes over the features, and the solver about 30 for each panel.

@@ -22,10 +22,11 @@ from shallowfast._linalg.rows import (
     unit_rows,
     working_dtype,
 )
+from shallowfast._support.blas import serial_blas
 from shallowfast._support.checks import check_choice, check_integer, check_number
 from shallowfast._support.expect import FLOATS, expect_array, expect_inputs
 from shallowfast._support.progress import progress
-from shallowfast._support.runtime import serial_blas, thread_count
+from shallowfast._support.threads import thread_count
 from shallowfast._support.types import SamplesLike
 from shallowfast.features.embedding._principal import Subspace, principal_subspace
 from shallowfast.ops import lasso

@@ -7,8 +7,8 @@ import numpy as np
 from sklearn.base import clone
 
 from shallowfast._data.images import Images
+from shallowfast._support.blas import serial_blas
 from shallowfast._support.checks import check_integer, is_sequence
-from shallowfast._support.runtime import serial_blas
 from shallowfast.features.hashing._banks import stacked_filters
 from shallowfast.features.hashing._clustering import branches
 from shallowfast.features.hashing._network import black_level

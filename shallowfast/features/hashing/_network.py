@@ -24,7 +24,7 @@ from shallowfast._support.checks import (
     make_rng,
 )
 from shallowfast._support.progress import progress
-from shallowfast._support.runtime import thread_count
+from shallowfast._support.threads import thread_count
 from shallowfast._support.types import FilterSizes, ImagesLike, Pair, Precision, Seed
 from shallowfast.features.hashing._banks import Learned, make_banks, stacked_filters
 from shallowfast.features.hashing._stage import MEAN_REMOVALS, PatchSpace, Stage

@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from shallowfast import _core
 from shallowfast._linalg.matrices import aligned_zeros
-from shallowfast._support.runtime import require_memory
+from shallowfast._support.memory import require_memory
 
 SLOPE = 0.01
 # The KL term is exact until a mean is this share of the way from 0 or 1 to its target.

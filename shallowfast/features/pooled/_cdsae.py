@@ -8,7 +8,7 @@ import numpy as np
 from shallowfast._data.images import Images
 from shallowfast._support.checks import check_choice, check_integer, check_number, check_window
 from shallowfast._support.progress import progress
-from shallowfast._support.runtime import thread_count
+from shallowfast._support.threads import thread_count
 from shallowfast._support.types import FilterSizes, Pair, Precision, Seed
 from shallowfast.features.pooled._autoencoder import SLOPE, Penalties, train_encoder
 from shallowfast.features.pooled._fixations import sample_by_saliency

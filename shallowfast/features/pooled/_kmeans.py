@@ -7,7 +7,7 @@ import numpy as np
 
 from shallowfast._linalg.kmeans import minibatch_kmeans, spherical_kmeans
 from shallowfast._support.checks import check_choice, check_integer, check_number
-from shallowfast._support.runtime import thread_count
+from shallowfast._support.threads import thread_count
 from shallowfast._support.types import FilterSizes, Pair, Precision, Seed
 from shallowfast.features.pooled._network import Norm, PooledNetwork, Pooling
 from shallowfast.models import Coding, Symmetry

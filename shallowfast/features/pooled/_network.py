@@ -22,7 +22,8 @@ from shallowfast._support.checks import (
     make_rng,
 )
 from shallowfast._support.errors import ImageError
-from shallowfast._support.runtime import require_memory, thread_count
+from shallowfast._support.memory import require_memory
+from shallowfast._support.threads import thread_count
 from shallowfast._support.types import FilterSizes, Pair, Precision, Seed, Size
 from shallowfast.features.pooled._statistics import (
     fold_whitening,

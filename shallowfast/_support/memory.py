@@ -6,10 +6,6 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from shallowfast._support import cgroups
-from shallowfast._support.blas import serial_blas as serial_blas
-from shallowfast._support.threads import instruction_set as instruction_set
-from shallowfast._support.threads import thread_count as thread_count
-from shallowfast._support.threads import using_jobs as using_jobs
 
 
 def available_memory() -> int:
