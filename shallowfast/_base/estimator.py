@@ -21,7 +21,7 @@ class Estimator(BaseEstimator):
 
     def _keep_parameters(self, arguments: dict[str, Any]) -> None:
         """Store a constructor's ``locals()`` unchanged, as scikit-learn requires."""
-        vars(self).update({name: x for name, x in arguments.items() if name != "self"})
+        self.__dict__.update({name: x for name, x in arguments.items() if name != "self"})
 
     def _parts(self) -> list[BaseEstimator]:
         """Return the estimators that get ``X`` as it is: the fitted ones, once there are any."""

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,8 +16,10 @@ from shallowfast._data.images import Images, check_images, join_views, require_c
 from shallowfast._support.blas import serial_blas
 from shallowfast._support.errors import ImageError
 from shallowfast._support.threads import thread_count
-from shallowfast._support.types import ImagesLike, MatrixLike, Size
+from shallowfast._support.types import ImagesLike, Size
 from shallowfast.models import ImageFeatures, ImageInput, PixelScale
+
+Output = TypeVar("Output")
 
 
 def check_columns(estimator: Estimator, X: Any, reset: bool = False) -> Any:
@@ -45,7 +47,9 @@ def read_training_images(estimator: Estimator, X: Any, image_shape: Any) -> Imag
     return images
 
 
-class ImageNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator, ABC):
+class ImageNetwork(
+    ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator, ABC, Generic[Output]
+):
     """A transformer of images. A subclass writes `_fit`, which returns the fitted model."""
 
     model_: ImageFeatures
@@ -103,7 +107,7 @@ class ImageNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator,
         return self.model_.read(check_columns(self, X))
 
     @blockwise
-    def transform(self, X: ImagesLike) -> MatrixLike:
+    def transform(self, X: ImagesLike) -> Output:
         """Return float32 features, one row per image."""
         images = self._read(X)
         return self.model_.transform(images, thread_count(self.n_jobs), self.verbose)

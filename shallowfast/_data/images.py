@@ -35,8 +35,11 @@ class Images:
 
     def __init__(self, groups: tuple[Batch, ...]) -> None:
         self.groups, self.count, self.sizes = groups, 0, set[tuple[int, int]]()
+        self.is_lazy = False  # whether any are in a Dask array
+        self.checked_scale: object = None  # the last scale that a model found them to be on
         for rows, pixels in groups:
             self.count += len(rows)
+            self.is_lazy |= not isinstance(pixels, np.ndarray)
             self.sizes.add((pixels.shape[1], pixels.shape[2]))
 
     @classmethod
@@ -46,6 +49,9 @@ class Images:
     def __len__(self) -> int:
         return self.count
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.single_array("An array"), dtype, copy=copy)
+
     @property
     def channels(self) -> int:
         return self.groups[0].pixels.shape[3]
@@ -54,10 +60,6 @@ class Images:
     def area(self) -> int:
         """The number of pixels in all images."""
         return sum(pixels.size for _, pixels in self.groups) // self.channels
-
-    @property
-    def is_lazy(self) -> bool:
-        return any(map(dask_arrays.is_dask, [pixels for _, pixels in self.groups]))
 
     @functools.cached_property
     def extremes(self) -> np.ndarray:
@@ -249,8 +251,10 @@ def _map_block(function: Any, area: float, block: np.ndarray, rows: np.ndarray) 
 
 def _extremes(pixels: np.ndarray) -> np.ndarray:
     # NumPy reduces several times as fast forwards.
-    pixels = pixels[:, *[np.s_[:: -1 if x < 0 else 1] for x in pixels.strides[1:]]]
-    return np.array([pixels.min(axis=(1, 2, 3)), pixels.max(axis=(1, 2, 3))], np.float64).T
+    if min(pixels.strides[1:]) < 0:
+        pixels = np.flip(pixels, [axis for axis in (1, 2, 3) if pixels.strides[axis] < 0])
+    lows, highs = np.minimum.reduce(pixels, (1, 2, 3)), np.maximum.reduce(pixels, (1, 2, 3))
+    return np.array([lows, highs], np.float64).T
 
 
 def check_images(X: Any, image_shape: Any = None, channels: int | None = None) -> Images:
@@ -376,7 +380,7 @@ def _reshape(X: np.ndarray, image_shape: Any) -> np.ndarray:
 
 def _readable(X: Any) -> np.ndarray:
     """Convert the few kinds of array that the kernels do not read as they are."""
-    if dask_arrays.is_dask(X):
+    if not isinstance(X, np.ndarray) and dask_arrays.is_dask(X):
         return X.map_blocks(_readable, meta=_readable(np.empty((0,) * X.ndim, X.dtype)))
     X = np.asarray(X)
     kind = X.dtype.kind

@@ -73,14 +73,12 @@ class CompiledMatrix(Matrix):
         self.features, self.n_bytes, self.threads = features, n_bytes, threads
         self.n_rows, self.n_columns = features.samples, features.columns
 
-    def score(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        return self._score(rows, weights, self.threads)
-
-    def _score(self, rows: np.ndarray, weights: np.ndarray, threads: int) -> np.ndarray:
+    def score(self, rows: np.ndarray, weights: np.ndarray, threads: int = 0) -> np.ndarray:
+        threads = threads or self.threads
         if len(rows) <= _ROWS_PER_CALL:
             return self.features.score(rows, weights, threads)
         return np.concatenate(
-            [self._score(x, weights, threads) for x in split(rows, _ROWS_PER_CALL)]
+            [self.score(x, weights, threads) for x in split(rows, _ROWS_PER_CALL)]
         )
 
     def add(self, rows: np.ndarray, coefficients: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -98,7 +96,7 @@ class CompiledMatrix(Matrix):
         for rows in split(np.arange(other.n_rows), 16):
             other.add(rows, np.eye(len(rows), 16), weights)
             columns.append(
-                self._score(np.arange(self.n_rows), weights, other.threads)[:, : len(rows)]
+                self.score(np.arange(self.n_rows), weights, other.threads)[:, : len(rows)]
             )
             weights.fill(0)
         return np.hstack(columns)

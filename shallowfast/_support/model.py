@@ -18,7 +18,7 @@ class Model:
     kinds: ClassVar[dict[str, type["Model"]]] = {}
 
     def __init_subclass__(cls) -> None:
-        dataclass(cls, frozen=True, eq=False)  # type: ignore[call-overload]
+        dataclass(cls, frozen=True, eq=False)
         if cls.__module__.startswith("shallowfast."):
             Model.kinds[cls.__name__] = cls
 

@@ -111,7 +111,7 @@ class ClusteredPLSNetClassifier(ModelClassifier):
 
     def _templates(self) -> list[PLSNet]:
         shared = {name: getattr(self, name) for name in _NETWORK_PARAMETERS}
-        others = [] if self.combined_with is None else self.combined_with
+        others: Any = [] if self.combined_with is None else self.combined_with
         if not is_sequence(others) or not all(isinstance(changes, dict) for changes in others):
             raise ValueError(
                 f"combined_with must be a list of dicts of parameters, not {others!r}."

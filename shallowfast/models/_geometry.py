@@ -16,13 +16,13 @@ Symmetry = Literal["mirror", "flips", "square"] | None
 class View(NamedTuple):
     """One of the eight reflections and quarter turns of an image."""
 
-    mirrored: bool
-    upturned: bool
+    across: int  # the step along a row: -1 mirrors
+    down: int
     transposed: bool
 
     def of(self, pixels: np.ndarray) -> np.ndarray:
         """Return ``(n, H, W, …)`` as this view sees it, without a copy."""
-        pixels = pixels[:, :: -1 if self.upturned else 1, :: -1 if self.mirrored else 1]
+        pixels = pixels[:, :: self.down, :: self.across]
         return pixels.swapaxes(1, 2) if self.transposed else pixels
 
     def undo(self, pixels: np.ndarray) -> np.ndarray:
@@ -30,7 +30,7 @@ class View(NamedTuple):
         return self._replace(transposed=False).of(pixels)
 
 
-_VIEWS = [View(bool(index & 1), bool(index & 2), bool(index & 4)) for index in range(8)]
+_VIEWS = [View(x, y, turned) for turned in (False, True) for y in (1, -1) for x in (1, -1)]
 # Each is closed under composition, and contains those before it.
 SYMMETRIES: dict[Symmetry, list[View]] = {
     None: _VIEWS[:1],
@@ -98,7 +98,7 @@ class Geometry(NamedTuple):
     @functools.lru_cache(maxsize=256)  # noqa: B019
     def windows(self, height: int, width: int) -> list[LayerWindows]:
         """Return each layer's windows, for a first layer whose input has this size."""
-        layers = []
+        layers: list[LayerWindows] = []
         for (h, w), (down, across) in zip(self.filter_sizes, self.strides, strict=True):
             size = (height - h) // down + 1, (width - w) // across + 1
             if len(layers) + 1 < len(self.strides):

@@ -112,8 +112,10 @@ class ImageInput(Model):
             X.require_channels(self.channels)
         if self.size is not None and not self.takes_any_size:
             images.refuse_sizes(self._wrong_size)
-        if self.scale is not None:
+        # The networks of one model mostly share their scale.
+        if self.scale is not None and images.checked_scale != vars(self.scale):
             self.scale.require(images)
+            images.checked_scale = vars(self.scale)
         return images
 
     def _is_one_image(self, shape: tuple[int, ...]) -> bool:

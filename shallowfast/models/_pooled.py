@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from shallowfast._data.images import Images
-from shallowfast._data.windows import check_center_bias, check_levels, resample
+from shallowfast._data.windows import Level, check_center_bias, check_levels, resample
 from shallowfast._linalg.matrices import ByteMatrix, Matrix, StoredMatrix
 from shallowfast._support.checks import check_integer
 from shallowfast._support.expect import expect, expect_array
@@ -16,7 +16,7 @@ from shallowfast._support.memory import allocate, require_memory
 from shallowfast._support.progress import progress
 from shallowfast._support.types import Precision
 from shallowfast.models._features import ImageFeatures
-from shallowfast.models._geometry import SYMMETRIES, Geometry, Symmetry
+from shallowfast.models._geometry import SYMMETRIES, Geometry, Symmetry, View
 from shallowfast.models._layer import Layer
 from shallowfast.models._pooled_evidence import evidence_of_view
 
@@ -124,12 +124,9 @@ class PooledModel(ImageFeatures):
     def _pool(
         self, pixels: np.ndarray, out: np.ndarray, steps: np.ndarray | None, threads: int
     ) -> None:
-        geometry, earlier, views = self.geometry, self.layers[:-1], []
+        geometry = self.geometry
         pixels = resample(pixels, geometry.input_size(*pixels.shape[1:3]), threads)
-        for view in SYMMETRIES[self.symmetry]:
-            seen = view.of(pixels)
-            levels = geometry.windows(*seen.shape[1:3])[-1].levels
-            views.append((forward(geometry, earlier, seen, threads), levels))
+        views = forward(geometry, self.layers[:-1], pixels, SYMMETRIES[self.symmetry], threads)
         self.layers[-1].pool(
             views,
             out,
@@ -144,14 +141,11 @@ class PooledModel(ImageFeatures):
         geometry, views = self.geometry, SYMMETRIES[self.symmetry]
         original = image.single_array("Evidence")
         pixels = resample(original, geometry.input_size(*original.shape[1:3]), threads)
-        inputs = [forward(geometry, self.layers[:-1], x.of(pixels), threads) for x in views]
+        inputs = forward(geometry, self.layers[:-1], pixels, views, threads)
         # The features are a scaled mean over the views, so each view has an exact share of them.
         pooled = np.empty((len(views), 1, self.n_outputs), np.float32)
-        for view, maps, out in zip(views, inputs, pooled, strict=True):
-            levels = geometry.windows(*view.of(pixels).shape[1:3])[-1].levels
-            self.layers[-1].pool(
-                [(maps, levels)], out, threads, takes_maximum=self.pooling == "max"
-            )
+        for one_view, out in zip(inputs, pooled, strict=True):
+            self.layers[-1].pool([one_view], out, threads, takes_maximum=self.pooling == "max")
         values = pooled[:, 0].astype(np.float64)
         if self.standard is not None:
             values = (values - self.standard[0]) / self.standard[1]
@@ -160,25 +154,38 @@ class PooledModel(ImageFeatures):
         if self.precision == "int8":  # A classifier scores the rounded features.
             values += self.matrix(image, threads).stored().values[0] - values.mean(axis=0)
         total = np.zeros(original.shape[1:3])
-        for view, maps, own in zip(views, inputs, values * weights / len(views), strict=True):
-            size = view.of(original).shape[1:3]
+        contributions = values * weights / len(views)
+        for view, (maps, _), own in zip(views, inputs, contributions, strict=True):
+            size = original.shape[2:0:-1] if view.transposed else original.shape[1:3]
             shares = evidence_of_view(geometry, self.layers[-1], maps, own, size, threads)
             total += view.undo(shares[None])[0]
         return total
 
 
 def forward(
-    geometry: Geometry, layers: Sequence[Layer], pixels: np.ndarray, threads: int
-) -> np.ndarray:
-    """Return what the layer after these sees of a resampled batch, with the channels last."""
-    for layer, windows in zip(layers, geometry.windows(*pixels.shape[1:3]), strict=False):
-        shape = len(pixels), layer.cell_width, *windows.grid
-        if (size := math.prod(shape)) > _BATCH_BYTES:
-            require_memory(4 * size, "The maps", "Pass smaller images, or set a resolution.")
-        maps = np.empty(shape, np.float32)
-        layer.pool([(pixels, windows.levels)], maps, threads)
-        pixels = maps.transpose(0, 2, 3, 1)
-    return pixels
+    geometry: Geometry,
+    layers: Sequence[Layer],
+    pixels: np.ndarray,
+    views: Sequence[View],
+    threads: int,
+) -> list[tuple[np.ndarray, list[Level]]]:
+    """Run each view of a resampled batch through some first layers.
+
+    Returns the next layer's input, with the channels last, and the windows that pool its maps.
+    """
+    results = []
+    for across, down, transposed in views:
+        maps = pixels[:, ::down, ::across]
+        maps = maps.swapaxes(1, 2) if transposed else maps
+        windows = geometry.windows(*maps.shape[1:3])
+        for layer, own in zip(layers, windows, strict=False):
+            shape = len(maps), layer.cell_width, *own.grid
+            if (size := math.prod(shape)) > _BATCH_BYTES:
+                require_memory(4 * size, "The maps", "Pass smaller images, or set a resolution.")
+            layer.pool([(maps, own.levels)], pooled := np.empty(shape, np.float32), threads)
+            maps = pooled.transpose(0, 2, 3, 1)
+        results.append((maps, windows[len(layers)].levels))
+    return results
 
 
 def batch_area(geometry: Geometry, layers: Sequence[Layer], images: Images, threads: int) -> float:

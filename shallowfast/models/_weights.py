@@ -49,7 +49,7 @@ class PanelWeights(Model):
     def score(self, matrix: Matrix) -> np.ndarray:
         """Return the outputs, padded to whole panels."""
         if (
-            not isinstance(matrix, CodeMatrix)
+            type(matrix) is not CodeMatrix
             or not 0 < matrix.table_bytes(self.values) <= _MAX_TABLE_BYTES
         ):
             return matrix.score(np.arange(matrix.n_rows), self.values)

@@ -14,7 +14,7 @@ from shallowfast._support.model import Model
 M = TypeVar("M", bound=Model)
 
 _SCALARS = {int: (int, np.integer), float: (float, np.floating), bool: (bool, np.bool_)}
-_hints = functools.cache(typing.get_type_hints)
+_hints: Any = functools.cache(typing.get_type_hints)
 
 
 def build(cls: type[M], **fields: Any) -> M:

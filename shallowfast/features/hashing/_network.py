@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 from sklearn.utils import Tags
 
 from shallowfast._base.network import ImageNetwork
@@ -37,7 +38,7 @@ MeanRemoval = Literal["channel", "patch"] | None
 _MIN_CONTRAST, _PROBED_IMAGES = 2, 8
 
 
-class HashNetwork(ImageNetwork):
+class HashNetwork(ImageNetwork[sparse.csr_matrix]):
     """The base of all hash networks. A subclass writes `_learn`. `PCANet` lists the parameters."""
 
     model_: HashModel

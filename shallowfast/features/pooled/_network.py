@@ -59,7 +59,7 @@ _MIN_STANDARD_IMAGES = 128
 _PIXELS_PER_PATCH = 16
 
 
-class PooledNetwork(ImageNetwork):
+class PooledNetwork(ImageNetwork[np.ndarray]):
     """The base of all pooled networks. A subclass writes `__init__`, `_coding` and `_learn`."""
 
     model_: PooledModel
@@ -216,7 +216,7 @@ class PooledNetwork(ImageNetwork):
             batches = []
             for own, x in everything.batches(batch_area(geometry, earlier, images, threads), rows):
                 x = resample(x, geometry.input_size(*x.shape[1:3]), threads)
-                maps = forward(geometry, earlier, x, threads)
+                ((maps, _),) = forward(geometry, earlier, x, SYMMETRIES[None], threads)
                 batches.append(Batch(np.searchsorted(rows, own), maps))
             return Images(tuple(batches))
 
