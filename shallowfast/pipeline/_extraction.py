@@ -8,7 +8,7 @@ import shutil
 import zlib
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from sklearn.base import BaseEstimator
 from shallowfast._data.stacking import stack
 from shallowfast._support.checks import check_integer
 from shallowfast._support.errors import ImageError
+from shallowfast._support.model import Model
 from shallowfast._support.ranges import split
 from shallowfast._support.types import Size
 from shallowfast.io import Catalog, Pixels, count_sizes, decode, list_images
@@ -196,11 +197,16 @@ def _stamps(catalog: Catalog) -> np.ndarray:
 
 def _output_state(value: Any) -> Any:
     """Return what a model's output depends on, which its threads and progress bars are not."""
+    value = getattr(value, "model_", value)
     if isinstance(value, BaseEstimator):
-        state = value.__getstate__()
-        names = sorted(state.keys() - {"n_jobs", "verbose"})
-        return type(value).__name__, [(name, _output_state(state[name])) for name in names]
-    return list(map(_output_state, value)) if isinstance(value, list | tuple) else value
+        state = {k: v for k, v in vars(value).items() if k not in ("n_jobs", "verbose")}
+    elif isinstance(value, Model):
+        state = {field.name: getattr(value, field.name) for field in fields(value)}
+    elif sparse.issparse(value):
+        state = {name: getattr(value, name) for name in ("shape", "data", "indices", "indptr")}
+    else:  # New lists, because a pickle also records which values are one object.
+        return list(map(_output_state, value)) if isinstance(value, list | tuple) else value
+    return [type(value).__name__, *([name, _output_state(state[name])] for name in sorted(state))]
 
 
 def _probe(job: Job, catalog: Catalog, codes: bool) -> Any:

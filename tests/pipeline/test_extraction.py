@@ -290,9 +290,12 @@ def test_a_cluster_gives_the_same_also_when_a_worker_is_killed(tmp_path, data, m
     assert there[1] == here[1]
 
 
-def test_a_model_that_is_loaded_or_given_other_threads_resumes(tmp_path, data):
+@pytest.mark.parametrize(
+    "model", [sf.NearestNeighborClassifier(small_net()), sf.AutoClassifier("fast")], ids=repr
+)
+def test_a_model_that_is_loaded_or_given_other_threads_resumes(tmp_path, data, model):
     X, y, paths, _ = data
-    model = sf.NearestNeighborClassifier(small_net(), n_jobs=2).fit(X, y)
+    model.set_params(n_jobs=2).fit(X, y)
     sf.Extraction(model, paths, tmp_path / "out").run()
     model.set_params(n_jobs=1, verbose=True)
     assert sf.Extraction(model, paths, tmp_path / "out").n_images_left == 0
