@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from shallowfast._data.copies import join, join_near_copies
 from shallowfast._data.images import Images
 from shallowfast._support.blas import serial_blas
+from shallowfast._support.checks import is_missing
 
 # More near copies than this, if they are most of their class, are just what the class looks like.
 _MAX_COPIES = 10
@@ -52,15 +53,8 @@ def first_of_group(groups: ArrayLike, n_images: int) -> np.ndarray:
             "each."
         )
     firsts: dict[object, int] = {}
-    return np.array(
-        [row if _is_missing(x) else firsts.setdefault(x, row) for row, x in enumerate(names)]
-    )
-
-
-def _is_missing(name: object) -> bool:
-    # NaN and NaT differ from themselves, and comparing pandas' NA gives no truth value at all.
-    is_itself = name == name
-    return name is None or not (isinstance(is_itself, bool | np.bool_) and is_itself) or name == ""
+    own = (object() if is_missing(x) or x == "" else x for x in names)
+    return np.array([firsts.setdefault(x, row) for row, x in enumerate(own)])
 
 
 def _checksums(pixels: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import type_of_target
 
-from shallowfast._support.checks import check_number, is_integer
+from shallowfast._support.checks import check_number, is_integer, is_missing
 
 _MIXED_TYPES = "The labels are of mixed types. Convert y to one type."
 
@@ -50,7 +50,7 @@ def _label_array(y: Any) -> np.ndarray:
     array = np.asarray(y)
     if array.dtype.kind in "OT" or (array.dtype.kind == "U" and not isinstance(y, np.ndarray)):
         values = np.asarray(y, object).ravel().tolist()
-        missing = np.array([_is_missing(value) for value in values], bool)
+        missing = np.array([is_missing(value) for value in values], bool)
     else:
         values, missing = [], (array != array).ravel()
     if isinstance(y, np.ma.MaskedArray):
@@ -63,11 +63,6 @@ def _label_array(y: Any) -> np.ndarray:
     if len({isinstance(value, str) for value in values}) > 1:
         raise ValueError(_MIXED_TYPES)
     return np.array(array.tolist()) if array.dtype.kind == "T" else array
-
-
-def _is_missing(value: Any) -> bool:
-    is_itself = value == value  # False for NaN and NaT, and neither true nor false for pandas' NA
-    return value is None or (is_itself is not True and is_itself is not np.True_)
 
 
 def check_sample_weight(sample_weight: Any, n_samples: int) -> np.ndarray:

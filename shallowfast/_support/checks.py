@@ -16,6 +16,11 @@ def is_integer(value: Any) -> bool:
     return type(value) is int or (isinstance(value, Integral) and not isinstance(value, bool))
 
 
+def is_missing(value: object) -> bool:
+    is_itself = value == value  # False for NaN and NaT, and neither true nor false for pandas' NA
+    return value is None or (is_itself is not True and is_itself is not np.True_)
+
+
 def is_sequence(value: Any) -> bool:
     return isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim > 0)
 

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from shallowfast._support.checks import is_missing
 from shallowfast.io._arrays import read_array
 
 _MAX_NAMED = 5
@@ -87,9 +88,9 @@ class Catalog:
     @property
     def complete_labels(self) -> np.ndarray | None:
         """The labels, if every image has one."""
-        if self.labels is None or self.labels.dtype != object:
+        if self.labels is None or self.labels.dtype.kind not in "fO":
             return self.labels
-        return None if any(label is None for label in self.labels) else self.labels
+        return None if any(map(is_missing, self.labels)) else self.labels
 
     def require_labels(self) -> np.ndarray:
         """Return a label for every image, or say why there is none."""
@@ -100,7 +101,7 @@ class Catalog:
                 "CSV file with the columns path and label, or pass the labels."
             )
         if self.complete_labels is None:
-            missing = [x for x, label in zip(self.paths, self.labels, strict=True) if label is None]
+            missing = [x for x, y in zip(self.paths, self.labels, strict=True) if is_missing(y)]
             raise ValueError(
                 f"{len(missing):,} image(s) have no label, such as {missing[0]}. Give each a class "
                 "folder or a label, or leave it out."
