@@ -42,7 +42,7 @@ class Kind:
 
 def own_kind(name: str) -> Kind | None:
     """Return the kind of the public estimator of that name, if there is one."""
-    cls = getattr(shallowfast, name) if name in shallowfast.__all__ else None
+    cls = getattr(shallowfast, name) if name in dir(shallowfast) else None
     return _kind_of(cls) if isinstance(cls, type) and issubclass(cls, BaseEstimator) else None
 
 

@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import shallowfast as sf
-from model_fixtures import HASH, POOLED, RECIPES, example, outputs
+from model_fixtures import HASH, HASH_NETWORKS, POOLED, RECIPES, example, outputs
 from oracles import textures
 from shallowfast._data import dask_arrays as _dask
 from shallowfast._data import images as _images
@@ -50,8 +50,7 @@ def filters_of(net):
 
 
 NETWORKS = [
-    *(net(**HASH) for net in (sf.PCANet, sf.LDANet, sf.OSNet, sf.DCCNet, sf.PLSNet, sf.DFSNet)),
-    sf.CCANet(**HASH),
+    *(net(**HASH) for net in HASH_NETWORKS),
     sf.CFRELM(**HASH, n_patches=500),
     sf.KMeansNet((4, 4), **POOLED, n_components=3),
     sf.CosineCKN(4, **POOLED),

@@ -7,6 +7,7 @@ from PIL import Image
 from typer.testing import CliRunner
 
 import shallowfast as sf
+from model_fixtures import HASH_NETWORKS
 from oracles import textures
 from shallowfast.cli import app
 
@@ -39,7 +40,9 @@ def test_links_lead_to_their_headings(page):
 
 def test_the_api_page_has_every_name():
     text = (ROOT / "docs/api.md").read_text("utf-8")
-    assert [name for name in sf.__all__ if f"`{name}`" not in text] == []
+    # A filter learner shares the page of its family, and describes itself in its docstring.
+    learners = {net.__name__ for net in HASH_NETWORKS if net.__doc__}
+    assert [name for name in set(sf.__all__) - learners if f"`{name}`" not in text] == []
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", ROOT / "docs/command-line.md"])

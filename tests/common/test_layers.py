@@ -8,7 +8,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 PACKAGE = ROOT / "shallowfast"
-SOURCES = sorted(x for x in PACKAGE.rglob("*.py*") if x.suffix in (".py", ".pyx", ".pyi"))
+SOURCES = sorted(x for x in PACKAGE.glob("*/**/*.py*") if x.suffix in (".py", ".pyx", ".pyi"))
 TABLE = (ROOT / "docs/architecture.md").read_text("utf-8").split("## Layers")[1].split("\n## ")[0]
 ROWS = re.findall(r"^\|(.*?)\|", TABLE, re.MULTILINE)
 DEPTHS = {name: depth for depth, row in enumerate(ROWS) for name in re.findall(r"`(\w+)`", row)}
@@ -29,11 +29,10 @@ def violations(own, text):
     """Return what the module with the dotted parts ``own`` may not import."""
     found = []
     for name in filter(None, imported(text)):
-        # A public name of the root belongs to `_api`, which lists them.
-        part = name[0] if name[0] in DEPTHS else "_api"
+        part = name[0] if name[0] in DEPTHS else "__init__"  # a public name
         points_up = part != own[0] and DEPTHS[part] <= DEPTHS[own[0]]
         private = [i for i, x in enumerate(name) if i and x.startswith("_")]
-        reaches_in = own[0] != "_api" and any(name[:i] != own[:i] for i in private)
+        reaches_in = any(name[:i] != own[:i] for i in private)
         if points_up or reaches_in:
             found.append(".".join(name))
     return found

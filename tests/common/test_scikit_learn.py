@@ -10,6 +10,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import oracles
 import shallowfast as sf
+from model_fixtures import HASH_NETWORKS
 
 # The checks pass short rows, which these settings read as signals.
 SIGNALS = {
@@ -19,18 +20,6 @@ SIGNALS = {
     "remove_mean": None,
     "image_shape": (1, -1),
 }
-NETWORKS = [
-    sf.PCANet,
-    sf.RandNet,
-    sf.DCTNet,
-    sf.PLSNet,
-    sf.LDANet,
-    sf.OSNet,
-    sf.DCCNet,
-    sf.DFSNet,
-    sf.CCANet,
-    sf.CFRELM,
-]
 X, y = oracles.textures(60, (12, 12))
 
 
@@ -56,7 +45,7 @@ def test_whole_weights_are_repeats(rng):
 @pytest.mark.filterwarnings("ignore:Stage 1 of DCCNet")
 @parametrize_with_checks(
     [
-        *(network(**SIGNALS) for network in NETWORKS),
+        *(network(**SIGNALS) for network in HASH_NETWORKS),
         sf.ClusteredPLSNetClassifier(**SIGNALS, n_clusters=1),
         sf.WhitenedPCA(),
         sf.NearestNeighborClassifier(),

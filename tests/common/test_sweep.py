@@ -23,7 +23,7 @@ def sweep(monkeypatch):
 
 
 def test_every_public_name_has_a_subject(sweep):
-    api = importlib.import_module("shallowfast._api").__all__
+    api = sf.__all__
     commands = [command.callback.__name__ for command in app.registered_commands]
     errors = {name for name in api if name.endswith("Error")}
     assert {*api, *sf.ops.__all__, *commands} - errors - UNTIMED == set(sweep.SUBJECTS)

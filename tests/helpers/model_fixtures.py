@@ -22,6 +22,7 @@ import shallowfast as sf
 from shallowfast.classify.auto import _efforts
 from shallowfast.classify.svm import _plan
 from shallowfast.features import _whitening
+from shallowfast.features.hashing import HashNetwork
 from shallowfast.models import DualWeights
 
 FOLDER = Path(__file__).parents[1] / "saved_models"
@@ -33,6 +34,8 @@ VECTORS = GREY[:, :4, :4].reshape(30, 16) / 255
 NAMES = np.array(["across", "Ünter", "=down"])[y]
 HASH = {"n_filters": (2, 3), "filter_size": 3}
 POOLED = {"filter_size": 3, "pyramid": (2, 1), "n_patches": 300}
+PUBLIC_CLASSES = [x for name in sf.__all__ if isinstance(x := getattr(sf, name), type)]
+HASH_NETWORKS = [x for x in PUBLIC_CLASSES if issubclass(x, HashNetwork)]
 
 
 def fit(model, X=GREY, labels=y):

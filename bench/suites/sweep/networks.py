@@ -18,7 +18,10 @@ from suites.sweep.draws import Draw
 from suites.sweep.kernels import block_options, filter_size, same_counts
 from suites.sweep.trials import Trial, same_span, subject
 
-HASH_NETWORKS = ("PCANet", "LDANet", "DFSNet", "OSNet", "DCCNet", "CCANet", "CFRELM", "PLSNet")
+FIXED_NETWORKS = ("RandNet", "DCTNet")
+HASH_NETWORKS = [
+    x for x in sf.__all__ if hasattr(getattr(sf, x), "encode") and x not in FIXED_NETWORKS
+]
 
 
 def hash_problem(
@@ -68,7 +71,7 @@ def hash_network(draw: Draw) -> Iterator[Trial]:
     )
 
 
-@subject("RandNet", "DCTNet", draws=1)
+@subject(*FIXED_NETWORKS, draws=1)
 def fixed_network(draw: Draw) -> Iterator[Trial]:
     """These learn nothing, so the peer is handed their filters."""
     net, X, _ = hash_problem(draw, getattr(sf, draw.name))
