@@ -97,7 +97,7 @@ class Extraction:
         suffix, count = ".npz" if self.kind == "sparse" else ".npy", -(-len(catalog) // shard_size)
         self.shards = [self.folder / f"part-{i:06}{suffix}" for i in range(count)]
         # Images in memory are named by their index, so only their content tells two sets apart.
-        names = catalog.stamps() if catalog.paths[0] == "[0]" else catalog.paths
+        names = joblib.hash(catalog.items) if catalog.paths[0] == "[0]" else catalog.paths
         self._manifest = {
             "format": _FORMAT,
             "model": joblib.hash((_output_state(pipeline.estimator_), job.preparation), "sha1"),

@@ -96,7 +96,7 @@ class Job:
         total = sum(map(len, batches))
         with closing(work), progress(title, total, self.verbose, "images") as advance:
             for batch, result in zip(batches, work, strict=True):
-                outcome = self.apply(result) if scheduler is None else result
+                outcome: Any = self.apply(result) if scheduler is None else result
                 advance(len(batch))
                 yield batch, outcome
 
