@@ -1,6 +1,7 @@
 """The benchmark sweep leaves out no public name."""
 
 import importlib
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -40,3 +41,17 @@ def test_a_wrong_answer_is_not_timed(sweep):
     trial = sweep.trials.Trial("", lambda: np.ones(3), lambda: peers, sweep.trials.mostly_equal)
     with pytest.raises(AssertionError, match="agree"):
         sweep.trials.measure(trial, 1)
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_the_check_of_fit_fails_on_shuffled_labels(sweep, monkeypatch, shuffled):
+    draw = sweep.draws.Draw(0, "ShallowClassifier", 0, scale=1)
+    trial = next(sweep.SUBJECTS[draw.name].trials(draw))
+    if shuffled:
+        fit, rng = sf.ShallowClassifier.fit, np.random.default_rng(0)
+        monkeypatch.setattr(
+            sf.ShallowClassifier, "fit", lambda self, X, y: fit(self, X, rng.permutation(y))
+        )
+    ours, (peer,) = trial.ours(), trial.peers().values()
+    with pytest.raises(AssertionError, match="held-out") if shuffled else nullcontext():
+        trial.check(ours, peer())

@@ -23,12 +23,12 @@ from sklearn.model_selection import train_test_split
 import shallowfast as sf
 from harness import Peers, peer_module
 from peers import numpy_peer
-from shallowfast._base.decision import best_classes
 from shallowfast.cli import app
+from shallowfast.models import best_classes
 from suites.sweep.classifiers import linear_svc, torch_scorers
 from suites.sweep.draws import Draw
 from suites.sweep.networks import hash_problem
-from suites.sweep.trials import Trial, mostly_equal, subject
+from suites.sweep.trials import Trial, as_accurate, mostly_equal, subject
 
 
 def command(*arguments: Any) -> str:
@@ -44,7 +44,7 @@ def _near(ours: float, theirs: float) -> None:
 
 
 class Folder:
-    """Image files in one folder a class, and a model that was trained on some of them."""
+    """Image files in one folder per class, and a model that was trained on some of them."""
 
     def __init__(self, draw: Draw, root: Path, pixels: float) -> None:
         size, channels = draw.size(16, 256**2), draw.pick((3, 1))
@@ -188,8 +188,8 @@ def train(draw: Draw) -> Iterator[Trial]:
             return _trained_by_peers(sf.PCANet(grid=4), folder.decoded(), folder.y, draw.threads)
 
         def check(_: str, theirs: Any) -> None:
-            ours = sf.load(folder.saved).predict(folder.images).astype(int)
-            assert np.mean(ours == folder.y) > np.mean(theirs(folder.decoded()) == folder.y) - 0.1
+            model = sf.load(folder.saved)
+            as_accurate(draw, lambda X: model.predict(X.astype(np.uint8)).astype(int), theirs)
 
         peers = {"OpenCV, NumPy, PyTorch and LinearSVC": peer}
         yield Trial("", lambda: command("train", folder.images, *options), lambda: peers, check)
@@ -221,7 +221,7 @@ def info(draw: Draw) -> Iterator[Trial]:
 
 @subject("save", "load", "inspect")
 def saved_model(draw: Draw) -> Iterator[Trial]:
-    net, X, y = hash_problem(draw, sf.RandNet, 3e8, most_bits=10)
+    net, X, y = hash_problem(draw, sf.RandNet, 3e8, max_bits=10)
     model = sf.ShallowClassifier(net).fit(X, y)
     with _scratch() as root:
         ours, theirs = root / "model", root / "pickle"

@@ -75,24 +75,34 @@ class Draw:
 
     def pixels(self, y: np.ndarray, size: tuple[int, int], channels: int) -> np.ndarray:
         """Return float32 from 0 to 255, whose spectrum falls as that of photographs does."""
-        down, across = (
-            np.cos(
-                np.outer(np.arange(side) + 0.5, np.arange(min(side, _FREQUENCIES))) * np.pi / side
-            )
-            for side in size
-        )
-        shape = (channels, down.shape[1], across.shape[1])
-        weights = self.rng.standard_normal((len(y), *shape), np.float32)
-        weights += 0.7 * self.rng.standard_normal((y.max() + 1, *shape), np.float32)[y]
-        weights *= 25 / (1 + np.add.outer(*map(np.arange, shape[1:]))) ** 1.2
-        planes = down.astype(np.float32) @ weights @ across.T.astype(np.float32)
-        planes += 120 + 16 * self.rng.random(planes.shape, np.float32)
-        return np.ascontiguousarray(planes.clip(0, 255, out=planes).transpose(0, 2, 3, 1))
+        shape = (channels, *(min(side, _FREQUENCIES) for side in size))
+        noise = self.rng.standard_normal((len(y), *shape), np.float32)
+        means = 0.7 * self.rng.standard_normal((y.max() + 1, *shape), np.float32)
+        self._classes = means, size
+        return _images_of(noise + means[y], size, self.rng)
+
+    def held_out(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return further images and labels of the classes that were drawn last."""
+        (means, size), (rng,) = self._classes, self.rng.spawn(1)
+        y = np.arange(np.clip(10**6 // math.prod(size), 40, 300)) % len(means)
+        noise = rng.standard_normal((len(y), *means.shape[1:]), np.float32)
+        return _images_of(noise + means[y], size, rng), y
 
     def _noted(self, value: Any, note: str) -> Any:
         if note:
             self.notes.append(f"{note}={getattr(value, '__name__', value)}")
         return value
+
+
+def _images_of(spectra: np.ndarray, size: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
+    down, across = (
+        np.cos(np.outer(np.arange(side) + 0.5, np.arange(count)) * np.pi / side).astype(np.float32)
+        for side, count in zip(size, spectra.shape[2:], strict=True)
+    )
+    spectra *= 25 / (1 + np.add.outer(*map(np.arange, spectra.shape[2:]))) ** 1.2
+    planes = down @ spectra @ across.T
+    planes += 120 + 16 * rng.random(planes.shape, np.float32)
+    return np.ascontiguousarray(planes.clip(0, 255, out=planes).transpose(0, 2, 3, 1))
 
 
 def _laid_out(pixels: np.ndarray, layout: str) -> np.ndarray:

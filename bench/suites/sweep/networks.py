@@ -25,12 +25,12 @@ HASH_NETWORKS = [
 
 
 def hash_problem(
-    draw: Draw, network: type, work: float = 1e9, most_bits: int = 16
+    draw: Draw, network: type, work: float = 1e9, max_bits: int = 16
 ) -> tuple[Any, np.ndarray, np.ndarray]:
     """Return an unfitted network, and images that cost it about so many multiply-adds."""
     channels = draw.channels()
     side = draw.between(3, 5, 15 if channels == 1 else 9 if channels == 3 else 5, "filter")
-    bits = draw.between(4, 8, min(most_bits, side**2 - 1), "bits")
+    bits = draw.between(4, 8, min(max_bits, side**2 - 1), "bits")
     maps = draw.between(2, 8, min(40, channels * (side**2 - 1)), "maps")
     pixels = work / (maps * (bits + channels) * (side**2 + 25) + (channels * side**2) ** 2 / 8)
     size = draw.size(side + 4, pixels / 8)

@@ -13,8 +13,10 @@ from harness import Peers, median_seconds, timed
 from peers.numpy_peer import in_threads
 from suites.sweep.draws import Draw
 
+Predictor = Callable[[np.ndarray], np.ndarray]
+
 # Shorter calls are repeated until they last this long.
-_LEAST_SECONDS = 0.01
+_MIN_SECONDS = 0.01
 
 
 @dataclass
@@ -52,6 +54,16 @@ def mostly_equal(ours: np.ndarray, theirs: np.ndarray) -> None:
     assert differing <= 0.05 * count + (count >= 10), f"{differing} of {count} disagree"
 
 
+def as_accurate(draw: Draw, ours: Predictor, theirs: Predictor) -> None:
+    """On new images, ours may lose by 2 points plus two standard errors of the difference."""
+    X, y = draw.held_out()
+    right, peer_right = ours(X) == y, theirs(X) == y
+    tolerance = 0.02 + 2 * math.sqrt(np.sum(right != peer_right)) / len(y)
+    assert right.mean() >= peer_right.mean() - tolerance, (
+        f"held-out accuracy is {right.mean():.1%}, and the peer's {peer_right.mean():.1%}"
+    )
+
+
 def same_span(ours: np.ndarray, theirs: np.ndarray) -> None:
     """Rows with nearly equal eigenvalues may turn among themselves, or trade places at the end."""
     a, b = (np.linalg.qr(x.reshape(len(x), -1).T)[0] for x in (ours, theirs))
@@ -73,7 +85,7 @@ def measure(trial: Trial, threads: int) -> dict[str, Any]:
         block = np.ones((_bytes_of(trial.reads) + _bytes_of(answer)) // 2, np.uint8)
         sides["copy"] = functools.partial(_copy, block, threads if block.size > 2**23 else 1)
     answer = theirs = None
-    seconds = dict(zip(sides, _seconds_a_call(list(sides.values()), threads), strict=True))
+    seconds = dict(zip(sides, _seconds_per_call(list(sides.values()), threads), strict=True))
     row: dict[str, Any] = {"ours_ms": 1e3 * seconds["ours"]}
     for name in seconds.keys() & peers:
         row = {"ratio": seconds[name] / seconds["ours"], **row, "peer": name}
@@ -84,11 +96,11 @@ def measure(trial: Trial, threads: int) -> dict[str, Any]:
     return row
 
 
-def _seconds_a_call(functions: list[Callable[[], Any]], threads: int) -> list[float]:
+def _seconds_per_call(functions: list[Callable[[], Any]], threads: int) -> list[float]:
     once = [timed(function)[0] for function in functions]
     if sum(once) > 1:
         return once
-    calls = [math.ceil(_LEAST_SECONDS / max(seconds, 1e-6)) for seconds in once]
+    calls = [math.ceil(_MIN_SECONDS / max(seconds, 1e-6)) for seconds in once]
     loops = (functools.partial(_repeat, *pair) for pair in zip(functions, calls, strict=True))
     repeats, pause = 5 if sum(once) < 0.1 else 3, 0.02 * (threads > 1)
     return np.divide(median_seconds(*loops, repeats=repeats, pause=pause), calls).tolist()
@@ -115,7 +127,7 @@ def _bytes_of(value: Any) -> int:
 
 @functools.cache
 def _blas_rate(threads: int) -> float:
-    """Return the multiply-adds a second of a large float32 product, under the present limit."""
+    """Return the multiply-adds per second of a large float32 product, under the present limit."""
     square = np.ones((1024, 1024), np.float32)
     other = square.copy()
     return 1024**3 / median_seconds(lambda: square @ other, pause=0)[0]

@@ -137,7 +137,7 @@ def whitened_pca(draw: Draw) -> Iterator[Trial]:
     yield Trial("fit", lambda: model.fit(train).explained_variance_, peers, check, exponent=3)
 
     def projections() -> Peers:
-        weights = np.ascontiguousarray(model.model_.coefficients(count).T)
+        weights = np.ascontiguousarray(model.model_.weights.coefficients(count).T)
         offset = model.model_.offset.astype(np.float32)
         found = {"BLAS": lambda: _dense(test) @ weights - offset}
         return found | ({"SciPy": lambda: test @ weights - offset} if sparse.issparse(test) else {})
