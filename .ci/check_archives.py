@@ -7,7 +7,7 @@ import tarfile
 import zipfile
 from pathlib import Path
 
-MOST_WHEEL_BYTES = 2_500_000
+MAX_WHEEL_BYTES = 2_500_000
 
 
 def differences(archive: str, found: set[str], expected: set[str]) -> list[str]:
@@ -40,8 +40,8 @@ def wheel_faults(path: Path, tracked: list[str]) -> list[str]:
     }
     faults = differences("wheel", set(files), expected)
     faults += [f"{name} is not stripped." for name in modules if b".symtab" in files.get(name, b"")]
-    if path.stat().st_size > MOST_WHEEL_BYTES:
-        faults.append(f"The wheel is over {MOST_WHEEL_BYTES:,} bytes.")
+    if path.stat().st_size > MAX_WHEEL_BYTES:
+        faults.append(f"The wheel is over {MAX_WHEEL_BYTES:,} bytes.")
     return faults
 
 

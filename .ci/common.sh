@@ -21,6 +21,7 @@ requirements() { python3 "$root/.ci/requirements.py" "$@"; }
 prepare_tools() {
   [[ -x $tools/pip ]] || python3 -m venv build/tools
   "$tools/pip" install cmake ninja -r <(requirements build run test)
+  "$tools/pip" install --no-deps -r <(requirements headers)
 }
 
 # Installs the checkout in FOLDER/site, recompiling only what has changed since the last time.

@@ -112,6 +112,7 @@ def hash_codes(
     -------
     uint8 or uint16 array of shape (n, maps, H, W)
         A bit is "response > 0", and the last stage's first filter is the most significant.
+        With symmetric or integer filters, a response within rounding of zero counts as zero.
     """
     X = check_images(X).single_array("hash_codes")
     if not isinstance(filters, list | tuple) or not filters:
