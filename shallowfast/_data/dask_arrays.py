@@ -32,7 +32,7 @@ def in_row_blocks(X: Any) -> Any:
     if any(map(math.isnan, X.shape)):
         raise ValueError("The Dask array's shape is unknown. Call X.compute_chunk_sizes() first.")
     if X.ndim < 2 or X.size == 0:
-        raise ValueError(f"X has shape {X.shape}, but must have rows of values, one a sample.")
+        raise ValueError(f"X has shape {X.shape}, but must have rows of values, one per sample.")
     whole = dict.fromkeys(range(1, X.ndim), -1)
     if max(X.numblocks[1:]) > 1:
         X = X.rechunk({0: "auto", **whole})

@@ -242,7 +242,7 @@ def _fetched_batches(
 
 def _sum_of_block(function: Any, area: float, block: np.ndarray, rows: np.ndarray) -> Any:
     picked = None if len(rows) == len(block) else rows
-    return next(Images.of(block).sums(function, area, [picked], 1))  # Dask runs one block a core
+    return next(Images.of(block).sums(function, area, [picked], 1))  # Dask runs one block per core
 
 
 def _map_block(function: Any, area: float, block: np.ndarray, rows: np.ndarray) -> Any:

@@ -11,7 +11,7 @@ from shallowfast._data import dask_arrays
 from shallowfast._data.images import Images, places_of
 from shallowfast._support.tasks import map_tasks, threads_for
 
-_VALUES_A_TASK = 2**17
+_VALUES_PER_TASK = 2**17
 
 
 def sample_patches(
@@ -50,7 +50,9 @@ def sample_patches(
         )
 
     # A Dask array is read in one pass.
-    step = len(drawn) + 1 if images.is_lazy else _VALUES_A_TASK // math.prod(patches.shape[1:]) + 1
+    step = (
+        len(drawn) + 1 if images.is_lazy else _VALUES_PER_TASK // math.prod(patches.shape[1:]) + 1
+    )
     tasks = [
         (group, slice(first, min(first + step, end)))
         for group, (start, end) in enumerate(itertools.pairwise(cuts))

@@ -100,7 +100,7 @@ def saliency(image, neighbours=64):
 
 
 def code(z, atoms, coding, alpha=0.0, biases=0.0, neighbours=5):
-    """Code whitened patches, one a row."""
+    """Code whitened patches, one per row."""
     responses, distances = z @ atoms.T + biases, cdist(z, atoms)
     if coding == "rectifier":
         return np.where(responses > 0, responses, 0.01 * responses)

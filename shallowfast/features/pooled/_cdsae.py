@@ -28,7 +28,7 @@ class CDSAE(PooledNetwork):
     ----------
     sampling : {"saliency", "random", "scattered"}, default="saliency"
         Where the first layer's patches come from: around points of high and low saliency, four to
-        one; from anywhere; or one an image, made of the single pixels at such points.
+        one; from anywhere; or one per image, made of the single pixels at such points.
     corruption : float, default=0.5
         The share of the autoencoder's inputs that is set to zero.
     sparsity, sparsity_weight : float, default=0.02 and 5

@@ -11,7 +11,7 @@ from shallowfast.ops import saliency
 _FIXATED, _IGNORED = 0.05, 0.30  # the shares of an image at either end of its saliency
 _FIXATED_SAMPLES = 0.8
 # A large image gives more patches than a small one, because its saliency costs more.
-_PIXELS_A_PATCH, _ENOUGH_PATCHES = 32, 1024
+_PIXELS_PER_PATCH, _ENOUGH_PATCHES = 32, 1024
 _BATCH_AREA = 2**18
 
 
@@ -45,7 +45,7 @@ def sample_by_saliency(
     """
     (h, w), points = size, math.prod(size)
     if not scattered:
-        by_area = min(images.area // len(images) // _PIXELS_A_PATCH, _ENOUGH_PATCHES)
+        by_area = min(images.area // len(images) // _PIXELS_PER_PATCH, _ENOUGH_PATCHES)
         points = max(points, by_area, math.ceil(count / len(images)))
     order, used = rng.permutation(len(images)), 0
     samples: list[np.ndarray] = []
