@@ -5,8 +5,9 @@ import os
 import statistics
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,7 +22,8 @@ from shallowfast.io._preparation import Pixels, Preparation, stacked
 
 # This much of a file keeps one more thread busy outside the GIL. More would only queue for it.
 _BYTES_PER_THREAD = 2048
-_BYTES_PER_TASK, _MAX_IMAGES_PER_TASK = 2**19, 256
+_BYTES_PER_PART, _MAX_IMAGES_PER_PART, _MAX_PARTS_AHEAD = 2**18, 256, 64
+_READ_FLAGS, _FIRST_READ_BYTES = os.O_RDONLY | getattr(os, "O_BINARY", 0), 2**16
 
 
 @dataclass
@@ -32,20 +34,38 @@ class Decoded:
     errors: dict[int, str] = field(default_factory=dict)
     n_resized: int = 0
 
+    def __len__(self) -> int:
+        return len(self.images) + len(self.errors)
+
     @classmethod
-    def join(cls, parts: Sequence["Decoded"]) -> "Decoded":
-        if len(parts) == 1:
-            return parts[0]
-        errors: dict[int, str] = {}
-        start = 0
-        for part in parts:
-            errors |= {start + row: error for row, error in part.errors.items()}
-            start += len(part.images) + len(part.errors)
-        blocks = [part.images for part in parts if len(part.images)]
-        kinds = {(x.shape[1:], x.dtype) if isinstance(x, np.ndarray) else None for x in blocks}
-        is_uniform = len(kinds) == 1 and None not in kinds
-        images = np.concatenate(blocks) if is_uniform else [x for block in blocks for x in block]
-        return cls(images, errors, sum(part.n_resized for part in parts))
+    def join(cls, parts: Iterator["Decoded"], n_rows: int) -> "Decoded":
+        """Take parts until there are ``n_rows``. Each is copied at once, so that it can be freed."""
+        first = next(parts)
+        if len(first) == n_rows:
+            return first
+        joined, others, n_stacked, n_done = cls([]), [], 0, 0
+        array: Any = None
+        for part in itertools.chain([first], parts):
+            block = part.images
+            if isinstance(block, np.ndarray) and array is None:
+                kind = block.shape[1:], block.dtype
+                array = np.empty((n_rows, *kind[0]), kind[1])
+            if (
+                not others
+                and isinstance(block, np.ndarray)
+                and (block.shape[1:], block.dtype) == kind
+            ):
+                array[n_stacked : n_stacked + len(block)] = block
+                n_stacked += len(block)
+            else:
+                others += list(block)
+            joined.errors |= {n_done + row: cause for row, cause in part.errors.items()}
+            joined.n_resized += part.n_resized
+            if (n_done := n_done + len(part)) == n_rows:
+                break
+        images = [] if array is None else array[:n_stacked]
+        joined.images = [*images, *others] if others else images
+        return joined
 
 
 def decode(
@@ -61,18 +81,24 @@ def decode(
     if isinstance(items, np.ndarray) and preparation.keeps(items.shape[1:3]):
         return Decoded(preparation.convert(in_rgb_order(items)))
     images, errors, n_resized = [], {}, 0
+    # A small file decodes in 20 µs, so this loop skips all steps that it can.
+    folder = None if os.getcwd() == catalog.working_folder else catalog.working_folder
+    ready = None  # a kind of image that needs no preparation
     for row, item in enumerate(items):
         if is_cancelled():
             break
         try:
             if isinstance(item, str):
-                with open(os.path.join(catalog.working_folder, item), "rb", buffering=0) as file:
-                    pixels, size = read_image(file.read(), preparation)
+                data = _read_file(os.path.join(folder, item) if folder else item)
+                pixels, size = read_image(data, preparation)
             else:
                 pixels = from_pillow(item) if isinstance(item, Image.Image) else in_rgb_order(item)
                 size = pixels.shape[:2]
-            images.append(preparation.convert(preparation.resize(pixels, size)))
-            n_resized += images[-1].shape[:2] != size
+            if (kind := (size, pixels.shape, pixels.dtype)) != ready:
+                raw, pixels = pixels, preparation.convert(preparation.resize(pixels, size))
+                n_resized += pixels.shape[:2] != size
+                ready = kind if pixels is raw else None
+            images.append(pixels)
         except MemoryError:
             raise
         except Exception as error:  # Parsers raise nearly any type on damaged data.
@@ -80,23 +106,45 @@ def decode(
     return Decoded(stacked(images), errors, n_resized)
 
 
+def _read_file(path: str) -> bytes:
+    """Return a file's bytes, with fewer calls to the system than `open` makes."""
+    descriptor = os.open(path, _READ_FLAGS)
+    try:
+        data = os.read(descriptor, _FIRST_READ_BYTES)
+        if len(data) == _FIRST_READ_BYTES or os.read(descriptor, 1):
+            os.lseek(descriptor, 0, os.SEEK_SET)
+            with open(descriptor, "rb", buffering=0, closefd=False) as file:
+                data = file.read()
+        return data
+    finally:
+        os.close(descriptor)
+
+
 def decode_batches(
     catalog: Catalog, batches: Iterable[range], preparation: Preparation, n_jobs: int | None
 ) -> Generator[Decoded, None, None]:
     """Yield each batch of rows decoded, while threads work on about one batch more."""
+    batches = list(batches)
+    with closing(decode_parts(catalog, batches, preparation, n_jobs)) as parts:
+        yield from (Decoded.join(parts, len(batch)) for batch in batches)
+
+
+def decode_parts(
+    catalog: Catalog, batches: list[range], preparation: Preparation, n_jobs: int | None
+) -> Generator[Decoded, None, None]:
+    """Yield the batches in the parts that one thread takes at a time."""
     size = max(1, statistics.median(_n_bytes(catalog, x) for x in catalog.sample(5).items))
     threads = min(thread_count(n_jobs), 1 + int(size // _BYTES_PER_THREAD))
-    step = int(np.clip(_BYTES_PER_TASK // size, 1, _MAX_IMAGES_PER_TASK))
-    tasks = [list(split(batch, step)) for batch in batches]
+    step = max(1, min(int(_BYTES_PER_PART // size), len(catalog) // threads, _MAX_IMAGES_PER_PART))
+    ahead = 2 * threads + min(max(map(len, batches), default=0) // step, _MAX_PARTS_AHEAD)
     cancelled, pool = threading.Event(), ThreadPoolExecutor(threads)
     futures = (
         pool.submit(decode, catalog[rows.start : rows.stop], preparation, cancelled.is_set)
-        for rows in itertools.chain(*tasks)
+        for batch in batches
+        for rows in split(batch, step)
     )
-    parts = in_order(futures, 2 * threads + max(map(len, tasks), default=0))
     try:
-        for batch in tasks:
-            yield Decoded.join(list(itertools.islice(parts, len(batch))))
+        yield from in_order(futures, ahead)
     finally:
         cancelled.set()
         pool.shutdown(cancel_futures=True)

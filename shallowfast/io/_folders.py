@@ -6,7 +6,6 @@ import stat
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
 
@@ -21,7 +20,7 @@ EXTENSIONS = (
     *(".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"),
 )
 SYSTEM_NAMES = {"thumbs.db", "desktop.ini", "__macosx", "$recycle.bin", "@eadir"}
-_TOOL_FOLDERS = (".git", ".ipynb_checkpoints", ".thumbnails")
+SYSTEM_NAMES |= {".git", ".ipynb_checkpoints", ".thumbnails"}
 _DOCUMENTS = {".csv", ".json", ".md", ".safetensors", ".tsv", ".txt", ".xml", ".yaml"}
 _SPLIT = re.compile(r"(?<![a-z])(?:(train)(?:ing)?|(test)(?:ing)?|(val)(?:id(?:ation)?)?)(?![a-z])")
 _MASK = re.compile(r"(?i)(?:^|[\W_])(?:masks?|gt|ground.?truth|seg(?:mentations?)?)[\W_\d]*$")
@@ -98,6 +97,8 @@ def find_images(folder: str, notes: Notes) -> Tree:
 def _masks(folder: str, parts: tuple[str, ...], names: list[str]) -> set[str]:
     """Return the files that are named like masks, unless they look like photographs of masks."""
     if not any(map(_MASK.search, parts)):
+        if not any(word in "".join(names).lower() for word in ("mask", "gt", "truth", "seg")):
+            return set()  # the usual case, found without a search in each name
         names = [x for x in names if _MASK.search(x.rpartition(".")[0])]
     paths = [os.path.join(folder, *parts, name) for name in names[:3]]
     images = decode(Catalog(paths, paths), Preparation()).images if paths else []
@@ -115,31 +116,30 @@ def _walk(
     names, folders = [], []
     with os.scandir(path) as entries:
         for entry in entries:
-            is_file = is_folder = False
-            with suppress(OSError):  # a link to itself
-                is_file, is_folder = entry.is_file(), entry.is_dir()
-            if entry.name.lower() in SYSTEM_NAMES or entry.name in _TOOL_FOLDERS:
+            name = entry.name.lower()
+            try:
+                is_file = entry.is_file()
+                is_folder = not is_file and entry.is_dir()
+            except OSError:  # a link to itself
+                is_file = is_folder = False
+            if name in SYSTEM_NAMES:
                 continue
-            if _is_hidden(entry):
+            if name[0] == "." or (os.name == "nt" and _has_hidden_flag(entry)):
                 is_class = is_folder and not parts and os.access(entry, os.R_OK)
                 if is_class and any(map(is_image_name, os.listdir(entry))):
                     notes[f"Skipped the hidden folder {entry.path}, which holds images."] = True
             elif is_folder:
                 folders.append(entry.name)
             # A dangling link is listed, to be reported; a pipe would block its reader.
-            elif is_image_name(entry.name) and (is_file or not os.path.exists(entry)):
+            elif name.endswith(EXTENSIONS) and (is_file or not os.path.exists(entry)):
                 names.append(entry.name)
             elif is_file:
-                skipped[os.path.splitext(entry.name)[1].lower()] += 1
+                skipped[os.path.splitext(name)[1]] += 1
     yield parts, sorted(names)
     for name in sorted(folders):
         yield from _walk(os.path.join(path, name), (*parts, name), (*above, real), skipped, notes)
 
 
-def _is_hidden(entry: os.DirEntry[str]) -> bool:
-    flags = (
-        getattr(entry.stat(follow_symlinks=False), "st_file_attributes", 0)
-        if os.name == "nt"
-        else 0
-    )
-    return entry.name.startswith(".") or bool(flags & stat.FILE_ATTRIBUTE_HIDDEN)
+def _has_hidden_flag(entry: os.DirEntry[str]) -> bool:
+    flags = getattr(entry.stat(follow_symlinks=False), "st_file_attributes", 0)
+    return bool(flags & stat.FILE_ATTRIBUTE_HIDDEN)

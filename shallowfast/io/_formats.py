@@ -61,7 +61,7 @@ def _jpeg(data: bytes, preparation: Preparation) -> tuple[np.ndarray, Size]:
         raise ValueError(colours)
     orientation = _orientation(data[:_MAX_JPEG_HEADER_BYTES], b"Exif\0\0")
     size = (width, height) if orientation > 4 else (height, width)
-    step = 1 if preparation.keeps(size) else preparation.reduction(size)
+    step = preparation.reduction(size)
     if orientation > 1 and (height % step or width % step) and not preparation.coarse_jpeg:
         step = 1  # The blocks would start from another corner than those of the upright image.
     least = (math.ceil(height / step), math.ceil(width / step)) if step > 1 else (0, 0)
@@ -76,7 +76,7 @@ def _png(data: bytes) -> np.ndarray:
     _check_size(height, width)
     if data.rfind(b"IEND") < 0:
         raise ValueError("the file is truncated")
-    pixels = np.atleast_3d(imagecodecs.png_decode(data))
+    pixels = imagecodecs.png_decode(data).reshape(height, width, -1)
     if pixels.shape[2] in (2, 4):
         pixels = _opaque(pixels)
     return _upright(
@@ -180,12 +180,12 @@ def _orientation(data: bytes, marker: bytes) -> int:
             exif = Image.Exif()
             exif.load(data[start + len(marker) :])
             return range(9).index(exif[ExifTags.Base.Orientation])
-    match = _XMP_ORIENTATION.match(data, at) if (at := data.find(b"tiff:Orientation")) > 0 else None
+    match = (start := data.find(b"tiff:Orientation")) >= 0 and _XMP_ORIENTATION.match(data, start)
     return int(match[1]) % 9 if match else 1
 
 
 def _upright(pixels: np.ndarray, orientation: Any) -> np.ndarray:
-    if orientation not in (2, 3, 4, 5, 6, 7, 8):
+    if orientation == 1 or orientation not in (2, 3, 4, 5, 6, 7, 8):
         return pixels
     pixels = pixels.swapaxes(0, 1) if orientation > 4 else pixels
     down, right = (-1 if orientation in flipped else 1 for flipped in ((3, 4, 7, 8), (2, 3, 6, 7)))

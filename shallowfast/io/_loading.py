@@ -2,16 +2,16 @@
 
 import os
 import warnings
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import Any, Literal
 
 import numpy as np
 
-from shallowfast._support.memory import require_memory
 from shallowfast._support.progress import progress
-from shallowfast._support.ranges import split
+from shallowfast._support.runtime import require_memory
 from shallowfast.io._catalog import Catalog
-from shallowfast.io._decoding import Decoded, decode, decode_batches
+from shallowfast.io._decoding import Decoded, decode, decode_parts
 from shallowfast.io._preparation import (
     Preparation,
     check_preparation,
@@ -20,8 +20,6 @@ from shallowfast.io._preparation import (
     settle_pixels,
 )
 from shallowfast.io._sources import ImageSet, list_images
-
-_PROGRESS_STEPS, _MAX_IMAGES_PER_STEP = 32, 256
 
 
 def load_images(
@@ -85,16 +83,18 @@ def read_readable(
     if isinstance(catalog.items, np.ndarray) and preparation.keeps(catalog.items.shape[1:3]):
         return decode(catalog, preparation)
     count = len(catalog)
-    step = min(1 + count // _PROGRESS_STEPS, _MAX_IMAGES_PER_STEP)
-    batches = list(split(range(count), step))
-    decoded = decode_batches(catalog, batches, preparation, n_jobs)
-    parts, held = [], 0
-    with closing(decoded), progress("Reading", count, verbose, "images") as advance:
-        for number, (rows, part) in enumerate(zip(batches, decoded, strict=True), 1):
-            parts.append(part)
-            advance(len(rows))
-            held += sum(image.nbytes for image in part.images)
-            if number.bit_count() == 1:  # The parts still to come, and the copy that joins all.
-                needed = 2 * held * count / rows.stop - held
+
+    def counted(parts: Iterator[Decoded], advance: Callable[[int], None]) -> Iterator[Decoded]:
+        n_done = held = 0
+        for number, part in enumerate(parts, 1):
+            advance(len(part))
+            blocks = part.images if isinstance(part.images, list) else [part.images]
+            n_done, held = n_done + len(part), held + sum(block.nbytes for block in blocks)
+            if number.bit_count() == 1:
+                needed = held * count / n_done - held
                 require_memory(needed, f"{count:,} images", "Use a smaller size.")
-    return Decoded.join(parts)
+            yield part
+
+    parts = decode_parts(catalog, [range(count)], preparation, n_jobs)
+    with closing(parts), progress("Reading", count, verbose, "images") as advance:
+        return Decoded.join(counted(parts, advance), count)

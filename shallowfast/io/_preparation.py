@@ -58,11 +58,12 @@ class Preparation:
         A JPEG decoder does this step for a fraction of its work. Other images take the same step,
         so that a file and its decoded pixels give the same answer.
         """
+        if size[0] * size[1] < _MIN_REDUCED_PIXELS and not self.coarse_jpeg:
+            return 1
         scale = max(wanted / own for wanted, own in zip(self.target(size), size, strict=True))
-        if self.coarse_jpeg:
-            room: float = min(side // math.ceil(side * scale) for side in size)
-        else:
-            room = 1 / (1.5 * scale) if math.prod(size) >= _MIN_REDUCED_PIXELS else 1
+        room = (
+            min(x // math.ceil(x * scale) for x in size) if self.coarse_jpeg else 1 / (1.5 * scale)
+        )
         return max(side for side in (1, 2, 4, 8) if side <= max(room, 1))
 
     def resize(self, pixels: np.ndarray, size: Size) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Turning whatever names or holds images into a catalog."""
 
+import glob
 import itertools
 import os
 import unicodedata
@@ -112,7 +113,7 @@ def _read(paths: list[str], options: TableOptions, notes: Notes) -> Iterator[Cat
                 continue
             if os.path.isdir(path):
                 found = read_folder(path, notes, may_unwrap=len(paths) == 1)
-                tables = [x for x in sorted(os.listdir(path)) if x.lower().endswith(_TABLES[:2])]
+                tables = sorted(glob.glob("*.[ct]sv", root_dir=path))
                 has_classes = found.labels is not None and len(set(found.labels)) > 1
                 if tables and not has_classes:
                     found, has_table = _with_table(found, path, tables, options), True
