@@ -11,6 +11,7 @@ import numpy as np
 from shallowfast._support.checks import is_missing
 from shallowfast.io._arrays import read_array
 
+NO_LABELS = "The images have no labels."
 _MAX_NAMED = 5
 
 
@@ -97,7 +98,7 @@ class Catalog:
         if self.label_problem or self.labels is None:
             raise ValueError(
                 self.label_problem
-                or "The images have no labels. Put them in one folder per class, list them in a "
+                or f"{NO_LABELS} Put them in one folder per class, list them in a "
                 "CSV file with the columns path and label, or pass the labels."
             )
         if self.complete_labels is None:

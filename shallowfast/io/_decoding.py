@@ -17,7 +17,7 @@ from PIL import Image
 from shallowfast._support.ranges import split
 from shallowfast._support.threads import thread_count
 from shallowfast.io._catalog import Catalog
-from shallowfast.io._formats import TOO_LARGE, from_pillow, read_image
+from shallowfast.io._formats import MAX_BYTES, TOO_LARGE, from_pillow, read_image
 from shallowfast.io._preparation import Pixels, Preparation, stacked
 
 # This much of a file keeps one more thread busy outside the GIL. More would only queue for it.
@@ -39,7 +39,7 @@ class Decoded:
 
     @classmethod
     def join(cls, parts: Iterator["Decoded"], n_rows: int) -> "Decoded":
-        """Take parts until there are ``n_rows``. Each is copied at once, so that it can be freed."""
+        """Take parts until there are ``n_rows``. Each is copied at once, so it can be freed."""
         first = next(parts)
         if len(first) == n_rows:
             return first
@@ -111,11 +111,12 @@ def _read_file(path: str) -> bytes:
     descriptor = os.open(path, _READ_FLAGS)
     try:
         data = os.read(descriptor, _FIRST_READ_BYTES)
-        if len(data) == _FIRST_READ_BYTES or os.read(descriptor, 1):
-            os.lseek(descriptor, 0, os.SEEK_SET)
-            with open(descriptor, "rb", buffering=0, closefd=False) as file:
-                data = file.read()
-        return data
+        if not (more := os.read(descriptor, _FIRST_READ_BYTES)):
+            return data
+        if os.fstat(descriptor).st_size > MAX_BYTES:
+            raise ValueError(f"it has more than the limit of {MAX_BYTES:,} bytes")
+        with open(descriptor, "rb", buffering=0, closefd=False) as file:
+            return b"".join((data, more, file.read()))
     finally:
         os.close(descriptor)
 

@@ -6,6 +6,7 @@ import stat
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
 
@@ -24,6 +25,7 @@ SYSTEM_NAMES |= {".git", ".ipynb_checkpoints", ".thumbnails"}
 _DOCUMENTS = {".csv", ".json", ".md", ".safetensors", ".tsv", ".txt", ".xml", ".yaml"}
 _SPLIT = re.compile(r"(?<![a-z])(?:(train)(?:ing)?|(test)(?:ing)?|(val)(?:id(?:ation)?)?)(?![a-z])")
 _MASK = re.compile(r"(?i)(?:^|[\W_])(?:masks?|gt|ground.?truth|seg(?:mentations?)?)[\W_\d]*$")
+_MAX_NAMED = 20
 
 Notes = dict[str, bool]  # For each remark, whether it may have cost images and so needs a warning.
 Tree = dict[tuple[str, ...], list[str]]  # the images' names, by the folders that lead to them
@@ -56,12 +58,19 @@ def read_folder(folder: str, notes: Notes, may_unwrap: bool) -> Catalog:
         labels += [composed(parts[depth]) if parts else None] * len(names)
         for level in range(depth, len(parts)):
             children[parts[:level]].add(parts[level])
-    for parts, names in ((key, sorted(value)) for key, value in children.items()):
-        if splits := _splits(names):
-            found = f"{', '.join(splits)} in {os.path.join(folder, *parts)} look like parts of a"
+    for parts, inside in children.items():
+        # Also a lone test folder beside the classes, which holds those classes again.
+        again = [
+            x
+            for x in inside
+            if _SPLIT.search(x.lower()) and inside & children.get((*parts, x), set()) - {x}
+        ]
+        if splits := _splits(inside) or again:
+            where = f"{', '.join(sorted(splits))} in {os.path.join(folder, *parts)}"
+            found = f"The folders {where} look like parts of a data set"
             if len(parts) == depth:
-                return Catalog(paths, paths, label_problem=f"{found} data set. Pass one of them.")
-            notes[f"{found} data set, and are read together."] = True
+                return Catalog(paths, paths, label_problem=f"{found}, not classes. Pass one part.")
+            notes[f"{found}, and are read together."] = True
             break
     return Catalog(paths, paths, as_column(labels))
 
@@ -83,21 +92,35 @@ def find_images(folder: str, notes: Notes) -> Tree:
         kinds = ", ".join(kind or "no extension" for kind, _ in skipped.most_common(5))
         note = f"In {folder}, skipped {skipped.total():,} file(s) of other types: {kinds}."
         notes[note] = not skipped.keys() <= _DOCUMENTS
+    files = (
+        os.path.join(folder, *p, x) for p in tree for x in tree[p] if x[-5:].lower() == ".heic"
+    )
+    with suppress(OSError), open(path := next(files, ""), "rb") as file:
+        if file.read(8)[4:] != b"ftyp":  # Phones convert photographs, and keep their names.
+            notes[f"{path} is not HEIC, despite its name, and is read by its content."] = True
     masks = {parts: _masks(folder, parts, names) for parts, names in tree.items()}
     if 0 < (n_masks := sum(map(len, masks.values()))) < sum(map(len, tree.values())):
         example = next(os.path.join(folder, *parts, min(x)) for parts, x in masks.items() if x)
         notes[f"Skipped {n_masks:,} mask(s), such as {example}."] = True
         tree = {parts: [x for x in names if x not in masks[parts]] for parts, names in tree.items()}
-    filled = {parts[:1] for parts, names in tree.items() if names}
-    if empty := [parts[0] for parts in tree if len(parts) == 1 and parts not in filled]:
-        notes[f"In {folder}, skipped folders without images: {', '.join(empty)}."] = True
+    filled = {parts[:n] for parts, names in tree.items() if names for n in range(len(parts) + 1)}
+    # An empty folder beside filled ones is most likely a class.
+    empty = [
+        x
+        for x in tree
+        if x not in filled and x[:-1] in filled and not masks[x] and not tree[x[:-1]]
+    ]
+    if empty:
+        listed = ", ".join(os.path.join(*parts) for parts in empty[:_MAX_NAMED])
+        notes[f"In {folder}, skipped {len(empty):,} folder(s) without images: {listed}."] = True
     return {parts: names for parts, names in tree.items() if names}
 
 
 def _masks(folder: str, parts: tuple[str, ...], names: list[str]) -> set[str]:
     """Return the files that are named like masks, unless they look like photographs of masks."""
     if not any(map(_MASK.search, parts)):
-        if not any(word in "".join(names).lower() for word in ("mask", "gt", "truth", "seg")):
+        text = "".join(names).lower()
+        if not any(word in text for word in ("mask", "gt", "truth", "seg")):
             return set()  # the usual case, found without a search in each name
         names = [x for x in names if _MASK.search(x.rpartition(".")[0])]
     paths = [os.path.join(folder, *parts, name) for name in names[:3]]
@@ -125,8 +148,8 @@ def _walk(
             if name in SYSTEM_NAMES:
                 continue
             if name[0] == "." or (os.name == "nt" and _has_hidden_flag(entry)):
-                is_class = is_folder and not parts and os.access(entry, os.R_OK)
-                if is_class and any(map(is_image_name, os.listdir(entry))):
+                is_open = is_folder and os.access(entry, os.R_OK)
+                if is_open and any(map(is_image_name, os.listdir(entry))):
                     notes[f"Skipped the hidden folder {entry.path}, which holds images."] = True
             elif is_folder:
                 folders.append(entry.name)

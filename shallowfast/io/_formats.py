@@ -21,7 +21,7 @@ from shallowfast.io._preparation import Preparation, Size, white_of
 
 MAX_PIXELS = 80_000_000
 TOO_LARGE = f"it has more than the limit of {MAX_PIXELS:,} pixels"
-_MAX_TIFF_BYTES = 2**31
+MAX_BYTES = 2**31
 _MAX_JPEG_HEADER_BYTES = 2**18
 # Pillow knows many more, and hands some of them to other programs.
 _PILLOW_FORMATS = ("JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
@@ -104,8 +104,8 @@ def _tiff(data: bytes, wants_all_bands: bool) -> np.ndarray:
                     "each frame as a file, or mark the frames as channels"
                 )
         _check_size(sizes["Y"], sizes["X"])
-        if max(series.nbytes, math.prod(page.chunks) * series.dtype.itemsize) > _MAX_TIFF_BYTES:
-            raise ValueError(f"it has more than the limit of {_MAX_TIFF_BYTES:,} bytes of pixels")
+        if max(series.nbytes, math.prod(page.chunks) * series.dtype.itemsize) > MAX_BYTES:
+            raise ValueError(f"it has more than the limit of {MAX_BYTES:,} bytes of pixels")
         for part in series.pages:
             if part is None or max(np.add(part.dataoffsets, part.databytecounts)) > len(data):
                 raise ValueError("the file is truncated, or continues in other files")

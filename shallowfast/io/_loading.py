@@ -10,7 +10,7 @@ import numpy as np
 
 from shallowfast._support.progress import progress
 from shallowfast._support.runtime import require_memory
-from shallowfast.io._catalog import Catalog
+from shallowfast.io._catalog import NO_LABELS, Catalog
 from shallowfast.io._decoding import Decoded, decode, decode_parts
 from shallowfast.io._preparation import (
     Preparation,
@@ -54,7 +54,7 @@ def load_images(
     catalog = list_images(source, images=images, path_column=path_column, label_column=label_column)
     if catalog.label_problem and catalog.labels is not None:
         raise ValueError(catalog.label_problem)
-    if catalog.label_problem:
+    if catalog.label_problem and not catalog.label_problem.startswith(NO_LABELS):
         warnings.warn(catalog.label_problem, stacklevel=2)
     decoded = read_readable(catalog, asked, n_jobs, verbose)
     if decoded.errors:

@@ -14,7 +14,7 @@ from PIL import Image
 
 from shallowfast._data.images import check_images
 from shallowfast.io._arrays import array_file, read_arrays
-from shallowfast.io._catalog import Catalog, as_column
+from shallowfast.io._catalog import NO_LABELS, Catalog, as_column
 from shallowfast.io._folders import SYSTEM_NAMES, Notes, is_image_name, read_folder
 from shallowfast.io._tables import TableOptions, read_table
 
@@ -136,7 +136,7 @@ def _with_table(found: Catalog, folder: str, tables: list[str], options: TableOp
     name = next((name for name in tables if name in _OWN_TABLES), tables[0])
     path = os.path.join(folder, name)
     if name not in _OWN_TABLES:
-        advice = f"The images have no labels. If {path} has them, pass that file."
+        advice = f"{NO_LABELS} If {path} has them, pass that file."
         is_due = found.labels is None and not found.label_problem
         return replace(found, label_problem=advice) if is_due else found
     try:

@@ -278,7 +278,7 @@ def _path_column(header: Row, columns: list[Row], files: _Files, asked: str | in
     samples = [set(cells[:_SAMPLED_LINES]) for cells in columns]
     counts = [sum(map(files.could_have, cells)) for cells in samples]
     # Labels and row numbers may happen to be the names of files too.
-    found = [i for i, count in enumerate(counts) if 2 * count > max(counts)]
+    found = [i for i, count in enumerate(counts) if count > 0.75 * max(counts)]
     found = [i for i in found if any(map(is_image_name, samples[i]))] or found
     found = [i for i in found if _key(_cell(header, i)) not in ("", *_LABEL_NAMES)] or found
     if len(found) != 1:

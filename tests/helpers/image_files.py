@@ -13,6 +13,12 @@ import oracles
 import shallowfast as sf
 
 NAMES = ["ash", "birch", "cedar"]
+RAMP = (np.add.outer(5 * np.arange(24), 3 * np.arange(40))).astype(np.uint8)
+COLOURS = np.dstack([RAMP, RAMP[::-1], 255 - RAMP])
+
+
+def one(path, **options):
+    return sf.load_images(path, **options).images[0]
 
 
 def write(path, pixels, **options):
