@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import os
 import subprocess
 import sys
@@ -9,12 +10,15 @@ import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
+from sklearn.datasets import load_sample_images
 
 import shallowfast as sf
 from harness import Bench, in_fresh_process, median_seconds
+from shallowfast._support.ranges import split
 from shallowfast.cli import app
 
 _FILES = 10_000
@@ -26,10 +30,10 @@ def _scratch() -> Iterator[Path]:
         yield Path(folder)
 
 
-def _write_jpegs(folder: Path, images: list[Image.Image] | np.ndarray, count: int) -> list[str]:
+def _write_files(folder: Path, images: Any, count: int, suffix: str = "jpg") -> list[str]:
     """Write ``count`` files, of which those past the images' number are hard links."""
     folder.mkdir()
-    paths = [str(folder / f"{i:07}.jpg") for i in range(count)]
+    paths = [str(folder / f"{i:07}.{suffix}") for i in range(count)]
     for i, path in enumerate(paths):
         if i >= len(images):
             os.link(paths[i % len(images)], path)
@@ -53,34 +57,73 @@ def _predict(root: Path, folder: str) -> None:
         assert not app(list(map(str, arguments)), standalone_mode=False)
 
 
-def _open(path: str, side: int | None = None) -> np.ndarray:
-    with Image.open(path) as image:
-        if side:
-            image.thumbnail((side, side), Image.Resampling.BILINEAR)
-        return np.asarray(image)
+def _opencv(paths: list[str], threads: int, size: tuple[int, int] | None) -> list[np.ndarray]:
+    """Decode with OpenCV on plain threads, and keep the images, in its BGR order."""
+    import cv2
 
+    def read(own: list[str]) -> list[np.ndarray]:
+        images = (cv2.imread(path, cv2.IMREAD_ANYCOLOR) for path in own)
+        return [cv2.resize(x, size, interpolation=cv2.INTER_AREA) if size else x for x in images]
 
-def _pillow_on_threads(paths: list[str], threads: int, side: int | None) -> None:
-    def read(own: list[str]) -> None:
-        for path in own:
-            _open(path, side)
-
+    cv2.setNumThreads(1)
     with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(read, [paths[i::threads] for i in range(threads)]))
+        parts = pool.map(read, split(paths, -(-len(paths) // threads)))
+        return [image for part in parts for image in part]
 
 
-def _compare(
-    bench: Bench, name: str, root: Path, paths: list[str], model: sf.ImagePipeline, side: int | None
+def _photographs() -> list[Image.Image]:
+    return [Image.fromarray(x) for x in load_sample_images().images]
+
+
+def _large_photographs(width: int, height: int) -> np.ndarray:
+    """scikit-learn's two photographs, enlarged and given a sensor's noise."""
+    noise = np.random.default_rng(0).integers(-4, 5, (height, width, 1), np.int16)
+    large = (np.asarray(x.resize((width, height))) + noise for x in _photographs())
+    return np.array([x.clip(0, 255).astype(np.uint8) for x in large])
+
+
+def _decode(
+    bench: Bench, name: str, images: Any, count: int, suffix: str, size: Any = None
 ) -> None:
+    def check(ours: np.ndarray, theirs: list[np.ndarray]) -> None:
+        wanted = theirs[-1][..., ::-1] if ours.ndim == 4 else theirs[-1]
+        assert np.abs(ours[-1].astype(int) - wanted).mean() <= (3 if size else 0.5)
+
+    def ours(paths: list[str], threads: int) -> np.ndarray:
+        folder = Path(paths[0]).parent
+        return sf.load_images(folder, size=size and max(size), n_jobs=threads).images
+
+    with _scratch() as root:
+        paths = _write_files(root / "in", images, count, suffix)
+        for threads in sorted({1, bench.threads}):
+            bench.compare(
+                f"{count:,} {suffix} {name}, {threads} thread(s)",
+                functools.partial(ours, paths, threads),
+                {"OpenCV": functools.partial(_opencv, paths, threads, size)},
+                check=check,
+                repeats=3,
+            )
+
+
+def beside_opencv(bench: Bench) -> None:
+    for side, count in ((32, 5000), (200, 500), (1000, 24)):
+        for suffix, mode in itertools.product(("jpg", "png"), ("RGB", "L")):
+            images = [x.resize((side, side)).convert(mode) for x in _photographs()]
+            _decode(bench, f"{side}×{side} {mode}", images, count, suffix)
+    for width, height, count in ((1920, 1080, 24), (4000, 3000, 8)):
+        images, size = _large_photographs(width, height), (256, 256 * height // width)
+        _decode(bench, f"{width}×{height} to 256", images, count, "jpg", size)
+
+
+def _compare(bench: Bench, name: str, root: Path, model: sf.ImagePipeline) -> None:
     images = sf.load_images(root / "in").images
     _predict(root, "in")
     labels = [line.split(",")[1] for line in (root / "labels.csv").read_text().splitlines()[1:]]
     assert labels == model.estimator_.predict(images).astype(str).tolist()
-    whole, decoding, computing, pillow = median_seconds(
+    whole, decoding, computing = median_seconds(
         lambda: _predict(root, "in"),
         lambda: sf.load_images(root / "in"),
         lambda: model.estimator_.predict(images),
-        lambda: _pillow_on_threads(paths, bench.threads, side),
         repeats=3,
     )
     bench.record(
@@ -88,9 +131,8 @@ def _compare(
         predict_s=whole,
         decoding_s=decoding,
         computing_s=computing,
-        pillow_threads_s=pillow,
-        over_larger=whole / max(min(decoding, pillow), computing),
-        over_sum=whole / (min(decoding, pillow) + computing),
+        over_larger=whole / max(decoding, computing),
+        over_sum=whole / (decoding + computing),
     )
 
 
@@ -98,41 +140,25 @@ def small_jpegs(bench: Bench) -> None:
     data = bench.data("cifar10")
     nets = {"8 and 8 filters": sf.PCANet(grid=4), "40 and 8": sf.PCANet((40, 8), 5, 8)}
     with _scratch() as root:
-        paths = _write_jpegs(root / "in", data["X_test"], _FILES)
+        _write_files(root / "in", data["X_test"], _FILES)
         for name, net in nets.items():
             model = _train(root, data["X_train"][:500], data["y_train"][:500], net)
-            _compare(bench, f"10,000 JPEGs of 32×32, {name}", root, paths, model, None)
+            _compare(bench, f"10,000 JPEGs of 32×32, {name}", root, model)
 
 
 def larger_jpegs(bench: Bench) -> None:
     X, y = (bench.data("neu")[key] for key in "Xy")
     with _scratch() as root:
-        paths = _write_jpegs(root / "in", X, _FILES)
+        _write_files(root / "in", X, _FILES)
         model = _train(root, X[::10], y[::10], sf.PCANet(grid=4))
-        _compare(bench, "10,000 JPEGs of 200×200, 8 and 8 filters", root, paths, model, None)
+        _compare(bench, "10,000 JPEGs of 200×200, 8 and 8 filters", root, model)
 
 
 def photographs(bench: Bench) -> None:
-    """scikit-learn's two photographs, enlarged to 12 megapixels and given a sensor's noise."""
-    from sklearn.datasets import load_sample_images
-
-    noise = np.random.default_rng(0).integers(-4, 5, (3000, 4000, 1), np.int16)
-    large = [Image.fromarray(x).resize((4000, 3000)) for x in load_sample_images().images]
-    photos = np.array([(np.asarray(x) + noise).clip(0, 255).astype(np.uint8) for x in large])
     with _scratch() as root:
-        paths = _write_jpegs(root / "in", photos, 60)
+        paths = _write_files(root / "in", _large_photographs(4000, 3000), 60)
         model = _train(root, paths[:4], np.arange(4) % 2, sf.PCANet(grid=4))
-        _compare(bench, "60 JPEGs of 4000×3000, 8 and 8 filters", root, paths, model, 256)
-
-        def in_full() -> np.ndarray:
-            with Image.open(paths[0]) as image:
-                return np.asarray(image.resize((256, 192), Image.Resampling.BILINEAR))
-
-        def check(ours: np.ndarray, full: np.ndarray) -> None:
-            assert np.abs(ours.astype(int) - full).mean() < 2
-
-        drafted = lambda: sf.load_images(paths[0]).images[0]  # noqa: E731
-        bench.compare("One photograph", drafted, {"decoded in full": in_full}, check=check)
+        _compare(bench, "60 JPEGs of 4000×3000, 8 and 8 filters", root, model)
 
 
 def _extract(root: Path, folder: str) -> None:
@@ -145,7 +171,7 @@ def memory(bench: Bench) -> None:
     with _scratch() as root:
         _train(root, data["X_train"][:500], data["y_train"][:500], sf.PCANet(grid=4))
         for count in (_FILES, 10 * _FILES):
-            _write_jpegs(root / str(count), data["X_test"][:1000], count)
+            _write_files(root / str(count), data["X_test"][:1000], count)
             peaks = [in_fresh_process(x, root, str(count))[1] for x in (_predict, _extract)]
             bench.record(f"{count:,} JPEGs of 32×32", predict_gb=peaks[0], extract_gb=peaks[1])
 
@@ -153,7 +179,7 @@ def memory(bench: Bench) -> None:
 def start_up(bench: Bench) -> None:
     data = bench.data("cifar10")
     with _scratch() as root:
-        (path,) = _write_jpegs(root / "in", data["X_test"], 1)
+        (path,) = _write_files(root / "in", data["X_test"], 1)
         _train(root, data["X_train"][:500], data["y_train"][:500], sf.PCANet(grid=4))
         run = functools.partial(subprocess.run, check=True, capture_output=True)
         command = [sys.executable, "-m", "shallowfast.cli"]
@@ -164,4 +190,4 @@ def start_up(bench: Bench) -> None:
         bench.record("A new process", help_s=help_s, predict_one_s=predict_s)
 
 
-CASES = [small_jpegs, larger_jpegs, photographs, memory, start_up]
+CASES = [beside_opencv, small_jpegs, larger_jpegs, photographs, memory, start_up]

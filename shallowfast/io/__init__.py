@@ -1,6 +1,5 @@
 """Folders, tables and decoding. Nothing here knows an estimator."""
 
-from shallowfast.io._arrays import array_file
 from shallowfast.io._catalog import Catalog, ImageFileError
 from shallowfast.io._decoding import Decoded, decode, decode_batches, in_order
 from shallowfast.io._loading import read_all, read_readable
@@ -26,7 +25,6 @@ __all__ = [
     "ImageSet",
     "Pixels",
     "Preparation",
-    "array_file",
     "check_preparation",
     "converted",
     "count_sizes",

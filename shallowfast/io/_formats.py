@@ -43,7 +43,7 @@ def read_image(data: bytes, preparation: Preparation) -> tuple[np.ndarray, Size]
             if "premature end" in str(error).lower():
                 raise ValueError("the file is truncated") from None
         pixels = _pillow(data)  # CMYK, or a breach of the standard that costs no pixels
-    elif data.startswith(b"\x89PNG"):
+    elif data.startswith(b"\x89PNG") and len(data) > 26:
         pixels = _png(data)
     elif data.startswith((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")):
         pixels = _tiff(data, wants_all_bands=preparation.color is None)
@@ -74,9 +74,10 @@ def _jpeg(data: bytes, preparation: Preparation) -> tuple[np.ndarray, Size]:
 def _png(data: bytes) -> np.ndarray:
     width, height, _, colour_type = struct.unpack_from(">IIBB", data, 16)
     _check_size(height, width)
-    if data.rfind(b"IEND") < 0:
-        raise ValueError("the file is truncated")
-    pixels = imagecodecs.png_decode(data).reshape(height, width, -1)
+    try:
+        pixels = imagecodecs.png_decode(data).reshape(height, width, -1)
+    except (imagecodecs.PngError, UnicodeDecodeError):  # Its own message is often garbled.
+        raise ValueError("the file is truncated or damaged") from None
     if pixels.shape[2] in (2, 4):
         pixels = _opaque(pixels)
     return _upright(

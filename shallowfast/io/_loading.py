@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from shallowfast._support.memory import require_memory
 from shallowfast._support.progress import progress
-from shallowfast._support.runtime import require_memory
 from shallowfast.io._catalog import NO_LABELS, Catalog
 from shallowfast.io._decoding import Decoded, decode, decode_parts
 from shallowfast.io._preparation import (

@@ -8,6 +8,7 @@ import functools
 import itertools
 import os
 import re
+import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -45,7 +46,9 @@ def read_table(path: str, options: TableOptions, notes: Notes) -> Catalog:
     files = _Files(path, options.images)
     try:
         separator = _separator(lines[:_SAMPLED_LINES], files)
-        header, rows = _header_and_rows(dict(_records(lines, separator, files)), files, options)
+        if not (rows := dict(_records(lines, separator, files))):
+            raise ValueError("It is empty.")
+        header, rows = _header_and_rows(rows, files, options)
         columns = _columns(header, rows, separator)
         paths = _path_column(header, columns, files, options.path_column)
         for number, name in zip(rows, columns[paths], strict=True):
@@ -92,8 +95,8 @@ class _Files:
     def _search(self, cell: str) -> list[tuple[str, str]]:
         """Return the starting folder and the path of each image that ends as the cell does."""
         *parents, name = composed(cell.replace("\\", "/")).removeprefix("./").split("/")
-        found = []
-        for path in self._by_name.get(name, []):
+        found = []  # A spreadsheet may have turned the id 12 into 12.0.
+        for path in self._by_name.get(name) or self._by_name.get(name.removesuffix(".0"), []):
             folders = composed(path).split("/")[:-1]
             start = len(folders) - len(parents)
             if folders[start:] == parents:
@@ -195,39 +198,34 @@ def _records(lines: list[str], separator: str, files: _Files) -> Iterator[tuple[
 def _header_and_rows(
     rows: dict[int, Row], files: _Files, options: TableOptions
 ) -> tuple[Row, dict[int, Row]]:
-    """Drop titles and repeated headers. Without a header, the header is empty."""
+    """Return the header, which may be empty, and the rows without titles and repeated headers."""
     asked = (_key(x) for x in options[1:] if isinstance(x, str) and not x.isdigit())
     known = {*_PATH_NAMES, *_LABEL_NAMES, *_GROUP_NAMES, "id", *asked}
-    head = dict(itertools.islice(rows.items(), _SAMPLED_LINES))
-    cells = {x for row in head.values() for x in enumerate(row) if _key(x[1]) not in known}
-    named = sorted(x for x in cells if files.could_have(x[1]))
-    column = max(Counter(x for x, _ in named).items(), key=lambda x: x[1], default=(0, 0))[0]
-    above = dict(
-        itertools.takewhile(lambda x: (column, _cell(x[1], column)) not in named, head.items())
-    )
-    first = len(above) < len(rows) and list(rows)[len(above)]
-    # A title fills fewer cells than the rows do.
-    n_cells = min(2, sum(map(bool, rows[first]))) if first else 1
-    full = [number for number, row in above.items() if sum(map(bool, row)) >= n_cells]
-    n_known = {number: sum(_key(x) in known for x in row) for number, row in above.items()}
-    start = max(above, key=lambda x: (n_known[x] and x in full, n_known[x], x in full), default=0)
-    header = rows[start] if start in full or n_known.get(start) else []
-    if header and not n_known[start]:
-        # It may be the row of a missing file, which must be reported rather than skipped.
-        repeats = any(
-            (i, x) in enumerate(row)
-            for i, x in enumerate(header)
-            if x
-            for n, row in head.items()
-            if n > start and row != header
+    head = list(itertools.islice(rows.values(), _SAMPLED_LINES))
+    cells = {(i, x) for row in head for i, x in enumerate(row) if _key(x) not in known}
+    names = {(i, x) for i, x in cells if files.could_have(x)}
+    column = statistics.mode(sorted(i for i, _ in names) or [0])
+    # The header is among the rows above the first file. A title has fewer cells than a row.
+    n_above = next((n for n, x in enumerate(head) if (column, _cell(x, column)) in names), None)
+    min_cells = 1 if n_above is None else min(2, sum(map(bool, head[n_above])))
+
+    def merit(n: int) -> tuple[bool, int, bool]:
+        n_known, is_full = (
+            sum(_key(x) in known for x in head[n]),
+            sum(map(bool, head[n])) >= min_cells,
         )
-        if repeats or re.search(r"[\d./\\]", _cell(header, column)):
+        return is_full and n_known > 0, n_known, is_full
+
+    start = max(range(len(head[:n_above])), key=merit, default=0)
+    header = head[start]
+    if n_above == 0 or not any(merit(start)):
+        start, header = n_above or 0, []
+    elif not merit(start)[1]:
+        # No name is known, so it may be the row of a missing file, which must be reported.
+        below = {x for row in head[start:] if row != header for x in enumerate(row) if x[1]}
+        if below & set(enumerate(header)) or re.search(r"[\d./\\]", _cell(header, column)):
             header = []
-    elif not header:
-        start = first
-    return header, {
-        number: row for number, row in rows.items() if number >= start and row != header
-    }
+    return header, {n: row for n, row in list(rows.items())[start:] if row != header}
 
 
 def _cell(row: Row, column: int) -> str:

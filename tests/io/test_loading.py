@@ -8,7 +8,7 @@ from PIL import Image
 
 import shallowfast as sf
 from image_files import COLOURS, RAMP, class_folders, one, write
-from shallowfast._support import runtime as _runtime
+from shallowfast._support import memory
 from shallowfast.io import Preparation, decode_batches, list_images, read_all
 
 
@@ -39,7 +39,7 @@ def test_bad_options(options):
 
 
 def test_too_much_for_memory_is_refused_early(monkeypatch):
-    monkeypatch.setattr(_runtime, "available_memory", lambda: 2**20)
+    monkeypatch.setattr(memory, "available_memory", lambda: 2**20)
     with pytest.raises(MemoryError, match="smaller size"):
         sf.load_images(np.broadcast_to(RAMP, (10**6, 24, 40)), size=20)
 
