@@ -40,15 +40,15 @@ MODELS: dict[str, tuple[Callable[[Any], Any], str, str]] = {
     "PCANet": (lambda sf: sf.PCANet(**HASH), "images", "fit transform encode one_frame"),
     "PCANet int8": (lambda sf: sf.PCANet(**HASH, precision="int8"), "images", "encode"),
     "DCTNet": (lambda sf: sf.DCTNet(**HASH), "images", "transform encode"),
-    "KMeansNet": (lambda sf: sf.KMeansNet(128, **POOLED), "images", "fit transform one_frame"),
-    "CosineCKN": (lambda sf: sf.CosineCKN(128, **POOLED), "images", "transform"),
+    "KMeansNet": (lambda sf: sf.KMeansNet(96, **POOLED), "images", "fit transform one_frame"),
+    "CosineCKN": (lambda sf: sf.CosineCKN(96, **POOLED), "images", "transform"),
     "Classifier on PCANet": (
         lambda sf: sf.ShallowClassifier(sf.PCANet(**HASH)),
         "images",
         "fit predict one_frame save load",
     ),
     "Classifier on second-order KMeansNet": (
-        lambda sf: sf.ShallowClassifier(sf.KMeansNet(second_order=24, **POOLED)),
+        lambda sf: sf.ShallowClassifier(sf.KMeansNet(32, second_order=24, pyramid=(2,), **POOLED)),
         "images",
         "fit predict one_frame",
     ),

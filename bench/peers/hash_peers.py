@@ -154,7 +154,7 @@ def _view(flow: Any, X: np.ndarray) -> np.ndarray:
 
 
 def transformers(net: Any, n: int) -> dict[str, Callable[[np.ndarray], Any]]:
-    """Return the forms of a fitted network's ``transform``, for up to ``n`` images a call."""
+    """Return the forms of a fitted network's ``transform``, for up to ``n`` images per call."""
     flows, bits = getattr(net, "flows_", [net]), net.n_filters[1]
     counter = Counter(net.image_size_, bits, net.get_params())
 

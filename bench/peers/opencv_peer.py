@@ -1,4 +1,4 @@
-"""Correlation in OpenCV, on its own threads or on a thread an image."""
+"""Correlation in OpenCV, on its own threads or on, one thread per image."""
 
 import functools
 from collections.abc import Callable
@@ -32,7 +32,7 @@ def _peers(apply: Filter, X: np.ndarray, count: int, threads: int) -> Peers:
 
     peers = {"OpenCV": functools.partial(run, 1, threads)}
     if min(threads, len(X)) > 1:
-        peers["OpenCV, a thread an image"] = functools.partial(run, threads, 1)
+        peers["OpenCV,, one thread per image"] = functools.partial(run, threads, 1)
     return peers
 
 

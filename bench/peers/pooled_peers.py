@@ -161,7 +161,7 @@ def transforms(net: Any, X: np.ndarray, threads: int) -> Peers:
     for onednn, outer in itertools.product((True, False), _sharings(threads, len(X))):
         peer = TorchNetwork(net, X.shape[1], onednn)
         task = {sf.CDSAE: peer.cdsae, sf.CosineCKN: peer.cosine}.get(type(net), peer.triangle)
-        name = f"torch {'oneDNN' if onednn else 'BLAS'}{' a thread an image' * outer}"
+        name = f"torch {'oneDNN' if onednn else 'BLAS'}{', one thread per image' * outer}"
         peers[name] = functools.partial(transform, task, outer)
     return peers
 
@@ -202,7 +202,7 @@ def contrast_normalisers(maps: np.ndarray, threads: int) -> Peers:
         return out
 
     return {
-        name + " a thread an image" * outer: functools.partial(normalise, function, outer)
+        name + ", one thread per image" * outer: functools.partial(normalise, function, outer)
         for name, function in (("torch", with_torch), ("OpenCV", with_opencv))
         for outer in _sharings(threads, len(maps))
     }
@@ -275,7 +275,7 @@ def saliencies(X: np.ndarray, threads: int) -> Peers:
 
     return {
         "NumPy": functools.partial(saliency, False),
-        "NumPy a thread an image": functools.partial(
+        "NumPy, one thread per image": functools.partial(
             threadpool_limits.wrap(1, "blas")(saliency), True
         ),
     }

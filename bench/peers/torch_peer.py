@@ -17,7 +17,7 @@ class TorchHashNet:
     def __init__(self, net: sf.PCANet, batch: int, channels_last: bool) -> None:
         self.batch = batch
         self.format = torch.channels_last if channels_last else torch.contiguous_format
-        first, second = (torch.from_numpy(filters) for filters in net.filters_)
+        first, second = (torch.tensor(filters) for filters in net.filters_)
         self.maps, self.bits, self.padding = len(first), len(second), first.shape[-1] // 2
         self.first = first.contiguous(memory_format=self.format)
         self.second = second.repeat(self.maps, 1, 1, 1).contiguous(memory_format=self.format)

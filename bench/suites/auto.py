@@ -11,7 +11,7 @@ import shallowfast as sf
 from harness import Bench, halve, in_fresh_process, median_seconds, per_class_split
 
 EFFORTS = ("fast", "balanced", "best")
-# The images a class, the ResNet's enlargement, and the best PCANet that we found by hand.
+# The images per class, the ResNet's enlargement, and the best PCANet that we found by hand.
 FEW_LABELS = {
     "orl": (2, 2, sf.PCANet(grid=2, norm="hellinger")),
     "neu": (10, 1, sf.PCANet(grid=1, norm="hellinger")),

@@ -52,9 +52,8 @@ def separable_speed(bench: Bench) -> None:
                 f"encode, separable 7×7 {type(net).__name__}, {name}",
                 functools.partial(sf.ops.hash_codes, X, net.filters_, separable=True),
                 {"dense kernel": functools.partial(sf.ops.hash_codes, X, net.filters_)},
-                # Symmetric strokes under symmetric filters give ties, which rounding breaks.
                 check=lambda a, b: np.testing.assert_array_less(
-                    np.bitwise_count(a ^ b).mean(), 0.08
+                    np.bitwise_count(a ^ b).mean(), 0.001
                 ),
                 repeats=9,
             )
@@ -71,7 +70,7 @@ def separable_accuracy(bench: Bench) -> None:
         bench.record(
             f"PCANet 7×7, separable={separable}",
             mnist_error=100 * (1 - model.score(mnist["X_test"], mnist["y_test"])),
-            orl_2_a_class=100 * np.mean(on_orl).item(),
+            orl_2_per_class=100 * np.mean(on_orl).item(),
         )
 
 

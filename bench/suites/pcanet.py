@@ -88,7 +88,7 @@ def one_image(bench: Bench) -> None:
         lambda: [model.predict(image[None]) for image in X], lambda: model.predict(X)
     )
     bench.record(
-        "predict, large, one image a call",
+        "predict, large, one image per call",
         alone_us=1e6 * alone / len(X),
         in_a_batch_us=1e6 * together / len(X),
         cost_ratio=alone / together,
