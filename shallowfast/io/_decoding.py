@@ -43,7 +43,8 @@ class Decoded:
         first = next(parts)
         if len(first) == n_rows:
             return first
-        joined, others, n_stacked, n_done = cls([]), [], 0, 0
+        joined, n_stacked, n_done = cls([]), 0, 0
+        others: list[np.ndarray] = []
         array: Any = None
         for part in itertools.chain([first], parts):
             block = part.images

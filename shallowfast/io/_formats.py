@@ -115,7 +115,7 @@ def _tiff(data: bytes, wants_all_bands: bool) -> np.ndarray:
             if "C" in axes:
                 raise ValueError(f"it has several channels of the type {kind}")
             return _pillow(data)
-        pixels = np.moveaxis(series.asarray(maxworkers=1), map(axes.index, "YX"), (0, 1))
+        pixels = np.moveaxis(series.asarray(maxworkers=1), [*map(axes.index, "YX")], (0, 1))
         pixels = pixels.reshape(sizes["Y"], sizes["X"], -1)
         orientation = page.tags.valueof("Orientation", 1)
     if (white := white_of(pixels.dtype)) and (top := 2**page.bitspersample - 1) < white:

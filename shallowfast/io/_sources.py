@@ -69,7 +69,7 @@ def list_images(
     warn : bool, default=True
         Warn of skipped classes, masks and files that may be images. ``notes`` has these anyway.
     """
-    options = TableOptions(images and os.fsdecode(images), path_column, label_column)
+    options = TableOptions(os.fsdecode(images) if images else None, path_column, label_column)
     if isinstance(source, Catalog):
         return source
     if isinstance(source, ImageSet):
@@ -113,9 +113,8 @@ def _read(paths: list[str], options: TableOptions, notes: Notes) -> Iterator[Cat
                 continue
             if os.path.isdir(path):
                 found = read_folder(path, notes, may_unwrap=len(paths) == 1)
-                tables = sorted(glob.glob("*.[ct]sv", root_dir=path))
-                has_classes = found.labels is not None and len(set(found.labels)) > 1
-                if tables and not has_classes:
+                has_classes = found.labels is not None and (found.labels != found.labels[0]).any()
+                if not has_classes and (tables := sorted(glob.glob("*.[ct]sv", root_dir=path))):
                     found, has_table = _with_table(found, path, tables, options), True
                 yield found
             elif array_file(path):

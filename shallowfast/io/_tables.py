@@ -60,9 +60,9 @@ def read_table(path: str, options: TableOptions, notes: Notes) -> Catalog:
     except (ValueError, csv.Error) as error:
         raise ValueError(f"{path}: {error}") from None
     groups = [] if group is None else columns[group]
-    for number, *cells in itertools.zip_longest(rows, found, labels, groups, fillvalue=""):
+    for row, *cells in itertools.zip_longest(map(str, rows), found, labels, groups, fillvalue=""):
         if re.search("[\r\n]", "".join(cells)):
-            raise ValueError(f"{path}: Row {number} has a line break or an unclosed quote.")
+            raise ValueError(f"{path}: Row {row} has a line break or an unclosed quote.")
     return Catalog(
         found,
         found,

@@ -169,7 +169,11 @@ def test_tiff_levels(tmp_path):
     deep = RAMP.astype(np.uint16) * 257
     for pixels in (RAMP, deep):
         assert_array_equal(one(tiff(tmp_path, ~pixels, photometric="miniswhite")), pixels)
-    assert_allclose(one(tiff(tmp_path, deep >> 4, bitspersample=12)), deep.astype(int), atol=16)
+    packed = tiff(tmp_path, np.array([[0xFF, 0xF0, 0x00]], np.uint8), metadata=None)
+    with tifffile.TiffFile(packed, mode="r+") as file:
+        for tag, value in (("BitsPerSample", 12), ("ImageWidth", 2)):
+            file.pages[0].tags[tag].overwrite(value)
+    assert one(packed).tolist() == [[65535, 0]]
     assert_array_equal(
         one(write(tmp_path / "a.tif", RAMP > 99, compression="group4")), 255 * (RAMP > 99)
     )
