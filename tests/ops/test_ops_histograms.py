@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import oracles
 from shallowfast import ops
-from shallowfast.ops import _histograms
+from shallowfast._linalg import histograms
 
 
 def draw_codes(rng, bits, shape):
@@ -58,7 +58,7 @@ def test_more_entries_than_32_bits_hold(monkeypatch, rng):
     codes = draw_codes(rng, 2, (50, 2, 8, 8))
     expected = ops.block_histograms(codes, 2, 4)
     assert expected.indices.dtype == np.int32
-    monkeypatch.setattr(_histograms, "_LARGEST_INT32", expected.nnz - 1)
+    monkeypatch.setattr(histograms, "_MAX_INT32", expected.nnz - 1)
     matrix = ops.block_histograms(codes, 2, 4)
     assert matrix.indices.dtype == matrix.indptr.dtype == np.int64
     assert_array_equal(matrix.toarray(), expected.toarray())
