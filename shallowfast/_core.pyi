@@ -19,6 +19,7 @@ def encode(
     filters: Sequence[ndarray],
     separable: bool,
     as_bytes: bool,
+    settles_ties: bool,
     out: ndarray,
     threads: int,
 ) -> None: ...

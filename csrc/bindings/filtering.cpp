@@ -44,10 +44,10 @@ Output<float> correlate_images(const py::array& array, const Filters& filters, b
 }
 
 void encode_images(const py::array& array, const Filters& filters, bool separable, bool as_bytes,
-                   const py::array& out, int threads) {
+                   bool settles_ties, const py::array& out, int threads) {
   const ImageBatch images = image_batch(array);
   const Network network = make_hash_network(stages_of(filters, images), separable, as_bytes,
-                                            images.height(), images.width());
+                                            settles_ties, images.height(), images.width());
   const CodeArray codes = code_array(out);
   require(out.writeable() && !network.empty() && network.back().filters <= 8 * codes.item_size() &&
               codes.count == images.count && codes.maps == map_count(network, network.size() - 1) &&

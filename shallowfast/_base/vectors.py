@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 from sklearn.utils import Tags
 
 from shallowfast._base.estimator import Estimator, require_fitted
@@ -16,6 +15,8 @@ from shallowfast._support.errors import ImageError
 
 class VectorEstimator(Estimator):
     """Validates input into rows of float32, or of float64 where float32 would lose digits."""
+
+    image_shape_: tuple[int, ...] | None = None  # of the training images, if X was not flat
 
     def _training_rows(self, X: Any) -> Rows:
         return self._rows(X, reset=True)
@@ -30,7 +31,9 @@ class VectorEstimator(Estimator):
         return self._rows(X, reset=False)
 
     def _rows(self, X: Any, reset: bool) -> Rows:
-        array = validated(self, flattened(X, None if reset else self.n_features_in_), reset)
+        if reset and (shape := _image_shape(X)):
+            self.image_shape_ = shape
+        array = validated(self, flattened(X, self.image_shape_), reset)
         return as_rows("X", array, working_dtype(array))
 
     def _needs_one_size(self) -> bool:
@@ -42,23 +45,41 @@ class VectorEstimator(Estimator):
         return tags
 
 
-def flattened(X: Any, n_features: int | None = None) -> Any:
-    """Flatten images. Those of a list need ``n_features`` values, or else the first one's shape."""
+def flattened(X: Any, image_shape: tuple[int, ...] | None = None) -> Any:
+    """Flatten images, which must all have the given shape, or else that of the first."""
     X = fetch(X)
-    if isinstance(X, list | tuple) and len(X) and np.ndim(X[0]) > 1:
-        images, causes = [np.asarray(image) for image in X], {}
-        wanted = f"{n_features:,} values" if n_features else f"the shape {images[0].shape}"
-        for index, image in enumerate(images):
-            if getattr(X[index], "mode", None) in ("P", "PA"):
-                causes[index] = "its pixels are indices into a palette. Use image.convert('RGB')."
-            elif image.size != n_features if n_features else image.shape != images[0].shape:
-                causes[index] = (
-                    f"its shape is {image.shape}. Images are flattened into vectors, so they must "
-                    f"all be of one size, with {wanted}."
-                )
-        if causes:
-            raise ImageError(causes)
-        return np.array([image.ravel() for image in images])
-    if not sp.issparse(X) and getattr(X, "ndim", 0) > 2:
-        return np.asarray(X).reshape(len(X), math.prod(X.shape[1:]))
-    return X
+    if image_shape and _trimmed(getattr(X, "shape", ())) == image_shape:  # one image
+        X = np.asarray(X)[None]
+    if (first := _image_shape(X)) is None:
+        return X
+    wanted, causes = image_shape or first, {}
+    if not isinstance(X, list | tuple) and first == wanted:
+        return np.asarray(X).reshape(len(X), math.prod(first))
+    for index, image in enumerate(X):
+        if getattr(image, "mode", None) in ("P", "PA"):
+            causes[index] = "Its pixels are indices into a palette. Use image.convert('RGB')."
+        elif _trimmed(np.shape(image)) != wanted:
+            causes[index] = (
+                f"Its shape is {np.shape(image)}. Images are flattened into vectors, so they must "
+                f"all be of one size and layout, with the shape {wanted}."
+            )
+    if causes:
+        raise ImageError(causes)
+    return np.array([np.ravel(image) for image in X])
+
+
+def has_shape(X: np.ndarray, image_shape: tuple[int, ...] | None) -> bool:
+    """Whether ``X`` is a batch of images of that shape or, without one, of any samples."""
+    return image_shape in (None, _image_shape(X)) or X.shape[1:] == (math.prod(image_shape or ()),)
+
+
+def _image_shape(X: Any) -> tuple[int, ...] | None:
+    """Return the shape of the first sample, if the samples are images rather than vectors."""
+    is_list = isinstance(X, list | tuple) and len(X)
+    shape = np.shape(X[0]) if is_list else getattr(X, "shape", ())[1:]
+    return _trimmed(shape) if len(shape) > 1 else None
+
+
+def _trimmed(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """A grey image is the same with and without an axis of channels."""
+    return shape[:2] if shape[2:] == (1,) else shape

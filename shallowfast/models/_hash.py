@@ -74,6 +74,7 @@ class HashModel(ImageFeatures):
     precision: Precision
     pool_size: int = 1  # of the windows over which the last responses are max-pooled
     black_level: float = 0.0  # subtracted from the pixels first
+    settles_ties: bool = True  # a response that is zero but for rounding gives the bit 0
 
     def validate(self) -> None:
         expect(self.flows and self.n_filters, "there are no filters")
@@ -149,10 +150,11 @@ class HashModel(ImageFeatures):
 
     def _encode_into(self, pixels: np.ndarray, codes: np.ndarray, threads: int) -> None:
         pixels = subtract(pixels, self.black_level) if self.black_level else pixels
-        maps, as_bytes = self.n_maps // len(self.flows), self.precision == "int8"
+        maps = self.n_maps // len(self.flows)
+        options = self.separable, self.precision == "int8", self.settles_ties
         for index, (flow, banks) in enumerate(zip(self.flows, self._banks, strict=True)):
             out = codes[:, index * maps : (index + 1) * maps]
-            _core.encode(flow.view(pixels, threads), banks, self.separable, as_bytes, out, threads)
+            _core.encode(flow.view(pixels, threads), banks, *options, out, threads)
         if self.pool_size > 1:
             _core.pool_codes(codes, self.pool_size, threads)
 

@@ -1,5 +1,6 @@
 """The first step of a network: refusing the images that it would get wrong."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -29,20 +30,30 @@ class PixelScale(Model):
     low: float
     high: float
     median_peak: float
-    min_peak: float  # of the images that are not all zero
+    # The highest peak of the training images that are dark enough to seem on a lower scale, and
+    # whether those have whole numbers. Images like them are not refused.
+    dark_peak: float = 0.0
+    dark_is_whole: bool = True
 
     @classmethod
     def of(cls, images: Images) -> "PixelScale":
         extremes = images.extremes
         peaks = np.abs(extremes).max(axis=1)
-        if not len(peaks := peaks[peaks > 0]):
-            return cls(0.0, 0.0, 0.0, 0.0)
+        if not peaks.any():
+            return cls(0.0, 0.0, 0.0)
         if not _MIN_PEAK <= peaks.max() <= _MAX_PEAK:
             raise ValueError(
                 f"The largest pixel is {peaks.max():.3g} in magnitude, and must be from "
                 f"{_MIN_PEAK:g} to {_MAX_PEAK:g}. Rescale the images."
             )
-        return cls(*map(float, (extremes.min(), extremes.max(), np.median(peaks), peaks.min())))
+        scale = cls(*map(float, (extremes.min(), extremes.max(), np.median(peaks[peaks > 0]))))
+        is_dark = np.zeros(len(peaks), bool)
+        for rows, pixels in images.groups:
+            is_dark[rows] = (peaks[rows] > 0) & (peaks[rows] <= scale._dim_limit(pixels.dtype))
+        if not is_dark.any():
+            return scale
+        is_whole = bool(images.take(np.flatnonzero(is_dark)).map(_are_whole).all())
+        return replace(scale, dark_peak=float(peaks[is_dark].max()), dark_is_whole=is_whole)
 
     def require(self, images: Images, reference: str = "the images at fit") -> None:
         """Refuse each image that is plainly on another scale, such as 0–1 for 0–255."""
@@ -50,14 +61,15 @@ class PixelScale(Model):
         too_bright = _BRIGHTER * known_peak or _MAX_PEAK
         causes = {}
         for rows, pixels in images.groups:
-            kind = pixels.dtype.kind
-            white = 2.0 ** (8 * pixels.dtype.itemsize - (kind == "i")) - 1
-            too_dim = self._too_dim(kind == "f", white)
-            if kind == "u" and too_dim < 1 and white <= too_bright:
+            too_dim, dtype = self._dim_limit(pixels.dtype), pixels.dtype
+            if dtype.kind == "u" and too_dim < 1 and 256**dtype.itemsize <= too_bright:
                 continue  # No value of this type could be refused.
             lows, highs = images.extremes[rows].T
             peaks = np.maximum(-lows, highs)
-            refused = (peaks > 0) & (peaks <= too_dim) | (peaks > too_bright)
+            refused = (peaks > 0) & (peaks <= too_dim)
+            if len(dark := (refused & (peaks <= 2 * self.dark_peak)).nonzero()[0]):
+                refused[dark] = self.dark_is_whole and ~images.take(rows[dark]).map(_are_whole)
+            refused |= peaks > too_bright
             if self.low >= 0 < known_peak:
                 refused |= lows < -known_peak / 4
             for at in refused.nonzero()[0]:
@@ -69,17 +81,18 @@ class PixelScale(Model):
         if causes:
             raise ImageError(causes)
 
-    def _too_dim(self, is_float: bool, white: float) -> float:
+    def _dim_limit(self, dtype: np.dtype) -> float:
         """Return the peak up to which an image of some type is on a lower scale, not just dark."""
-        usual = self.median_peak
+        usual, is_float = self.median_peak, dtype.kind == "f"
+        if not is_float and 2 ** (8 * dtype.itemsize - (dtype.kind == "i")) < usual / 2:
+            return usual  # The type is too narrow for a usual image.
         # The white of the next lower scale in common use. Integers are never on the scale 0–1.
         lower_white = 255 if usual > 510 else float(is_float and usual > 2)
-        limit = min(usual / _DIMMER, lower_white)
-        if is_float:
-            limit = max(limit, usual / _FAR_DIMMER)
-        elif white < usual / 2:
-            return white if white < self.min_peak else min(limit, self.min_peak / 2)
-        return min(limit, self.min_peak / 2)
+        return max(min(usual / _DIMMER, lower_white), is_float * usual / _FAR_DIMMER)
+
+
+def _are_whole(pixels: np.ndarray) -> np.ndarray:
+    return ~(pixels % 1).any(axis=(1, 2, 3))
 
 
 class ImageInput(Model):

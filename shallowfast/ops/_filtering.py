@@ -120,5 +120,5 @@ def hash_codes(
     stages = check_stages(filters, X.shape[3])
     maps = math.prod(banks.shape[1] for banks in stages[:-1])
     codes = allocate((len(X), maps, *X.shape[1:3]), code_dtype(stages[-1].shape[1]), "The codes")
-    _core.encode(X, stages, bool(separable), is_int8(precision), codes, thread_count(n_jobs))
+    _core.encode(X, stages, bool(separable), is_int8(precision), True, codes, thread_count(n_jobs))
     return codes

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from shallowfast._base.composition import needs_one_size
 from shallowfast._base.sources import features_of
 from shallowfast._linalg.histograms import Blocks
 from shallowfast._support.checks import check_pair
@@ -55,9 +54,6 @@ def migrate(name: str, parameters: State, state: State) -> None:
     if not state:
         return
     if name == "ImagePipeline":
-        # It cropped unasked. Unless it needs one size, it was trained on whole images.
-        is_unasked = not parameters["crop"] and not needs_one_size(state["estimator_"])
-        state["crop_"] = state["crop_"] and not is_unasked
         state["coarse_jpeg_"] = True
     elif name in _MODELS:
         state["model_"] = _MODELS[name](SimpleNamespace(**parameters), state)
@@ -92,6 +88,7 @@ def _hash(net: Any, state: State) -> HashModel:
         separable=net.separable,
         precision=net.precision,
         pool_size=getattr(net, "pool_size", 1),
+        settles_ties=False,  # Its classifier has learned the bits that rounding gave.
     )
 
 
@@ -126,7 +123,7 @@ def _pooled(net: Any, state: State) -> PooledModel:
         layers.append(layer)
     low, high, median_peak = map(float, state.pop("pixel_scale_"))
     standard = state.pop("feature_means_", None), state.pop("feature_scales_", None)
-    scale = PixelScale(low, high, median_peak, median_peak)
+    scale = PixelScale(low, high, median_peak)
     return build(
         PooledModel,
         input=_input(net, state, takes_any_size=True, scale=scale),

@@ -168,10 +168,30 @@ def test_the_scale_of_each_image_is_judged_alone(train, other, is_refused):
         assert_array_equal(net.transform(mixed)[1:2], net.transform(other[1:2]))
 
 
-def test_training_images_are_never_on_another_scale():
-    X = GREY * np.uint16(257)
-    X[0] //= 2000
-    assert len(sf.ShallowClassifier(sf.KMeansNet(6, **POOLED)).fit(X, y).predict(X)) == 60
+@pytest.mark.parametrize(
+    ("train", "darkness", "other"),
+    [
+        (GREY, 130, GREY / 255),
+        (GREY * 1.0, 130, GREY / 255),
+        (GREY * np.uint16(257), 2000, GREY.astype("u2")),
+    ],
+)
+def test_a_dark_training_image_passes_and_lets_no_other_scale_pass(train, darkness, other):
+    X = train.copy()
+    X[0] //= darkness
+    model = sf.ShallowClassifier(sf.KMeansNet(6, **POOLED)).fit(X, y)
+    assert len(model.predict(X)) == 60
+    assert refused(model.predict, other) == list(range(60))
+
+
+@pytest.mark.parametrize("model", [sf.CRC(), sf.MMC(2)], ids=repr)
+def test_flattened_images_must_have_the_shape_of_those_at_fit(model):
+    method = getattr(model.fit(COLOUR, y), "decision_function", None) or model.transform
+    expected = method(COLOUR[:1])
+    for same in COLOUR[0], list(COLOUR[:1]), COLOUR[:1].reshape(1, -1):
+        assert_allclose(method(same), expected, atol=1e-5)
+    for other in COLOUR[:2].transpose(0, 3, 1, 2), list(COLOUR[:2].swapaxes(1, 2)):
+        assert refused(method, other) == [0, 1]
 
 
 def test_weights_as_bytes_do_not_depend_on_the_sizes_in_the_call():

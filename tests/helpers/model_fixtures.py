@@ -104,7 +104,7 @@ RECIPES = {
     "classifier-whitened": lambda: fit(
         sf.ShallowClassifier(sf.WhitenedPCA(4, sf.PCANet(**HASH, grid=2)))
     ),
-    "classifier-embedded": lambda: fit(sf.ShallowClassifier(sf.MMC(3)), VECTORS),
+    "classifier-embedded": lambda: fit(sf.ShallowClassifier(sf.MMC(3))),
     "clustered": lambda: fit(
         sf.ClusteredPLSNetClassifier(**HASH, grid=2, n_clusters=2, n_patches=300)
     ),

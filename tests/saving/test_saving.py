@@ -26,7 +26,7 @@ from model_fixtures import FOLDER, GREY, HASH, NAMES, RECIPES, VECTORS, example,
 from shallowfast._support.atomic import atomic_write
 from shallowfast._support.model import Model
 from shallowfast.models import PanelWeights
-from shallowfast.saving import _format_1, describe
+from shallowfast.saving import describe
 from shallowfast.saving._foreign import FOREIGN_KINDS
 from shallowfast.saving._registry import INPUT_ATTRIBUTES, own_kind
 from tampering import nodes, rewrite
@@ -96,7 +96,10 @@ def test_every_stored_field_is_in_a_fixture():
     }
     models = {name: cls for name, cls in Model.kinds.items() if not cls.__subclasses__()}
     stored |= {(name, field.name) for name, cls in models.items() for field in fields(cls)}
-    assert {(name, x) for name, x in stored - covered if x not in INPUT_ATTRIBUTES} == set()
+    # These are stored by shared code, which some fixture covers for all.
+    shared = {*INPUT_ATTRIBUTES, "image_shape_"}
+    assert shared - {field for _, field in covered} <= {"feature_names_in_"}
+    assert {(name, x) for name, x in stored - covered if x not in shared} == set()
 
 
 @pytest.mark.parametrize(
@@ -108,18 +111,16 @@ def test_a_file_of_format_1_is_saved_again_whole(fixture, path):
     assert describe(path)["format_version"] == 2
 
 
-def test_format_1_keeps_its_weights_of_classes_and_stops_cropping_unasked():
+def test_format_1_keeps_the_behaviour_that_new_models_have_lost():
     auto = sf.load(FOLDER / "0.2.0/auto.safetensors")
     assert auto.class_weight is None
     assert f"{auto.estimated_accuracy_:.1%}" in auto.report()
-    for crop, estimator, expected in [
-        (False, auto, False),
-        (True, auto, True),
-        (False, sf.SRC(), True),
-    ]:
-        state = {"estimator_": estimator, "crop_": True}
-        _format_1.migrate("ImagePipeline", {"crop": crop}, state)
-        assert state["crop_"] is expected
+    net = sf.load(FOLDER / "0.2.0/dctnet.safetensors")
+    blocky = np.kron(GREY[:, :5, :5], np.ones((2, 2), np.uint8))
+    settled = clone(net).fit(blocky).encode(blocky)
+    # Rounding may set the bit of a tie, and the threshold only ever clears it.
+    assert (net.encode(blocky) != settled).any()
+    assert_array_equal(net.encode(blocky) & settled, settled)
 
 
 def test_fixtures_of_a_release_are_never_replaced(tmp_path, monkeypatch):

@@ -60,8 +60,8 @@ Network make_network(const std::vector<FilterBanks>& stages, bool separable) {
 }
 
 Network make_hash_network(const std::vector<FilterBanks>& stages, bool separable, bool as_bytes,
-                          Index height, Index width) {
-  const bool ties = std::ranges::any_of(stages, can_tie);
+                          bool settles_ties, Index height, Index width) {
+  const bool ties = settles_ties && std::ranges::any_of(stages, can_tie);
   if (!ties || as_bytes) {
     Network network = make_network(stages, separable);
     bool is_exact = true;  // integer arithmetic keeps its ties without a threshold

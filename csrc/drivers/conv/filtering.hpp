@@ -12,9 +12,10 @@ Network make_network(const std::vector<FilterBanks>& stages, bool separable);
 // `maps` is (images, maps, height, width).
 void correlate(const Team& team, const Network& network, const ImageBatch& images, float* maps);
 
-// Picks each stage's method for `encode` on images of this size. `as_bytes` allows 8-bit integers.
+// Picks each stage's method for `encode` on images of this size. `as_bytes` allows 8-bit integers,
+// and `settles_ties` the thresholds of ties.hpp.
 Network make_hash_network(const std::vector<FilterBanks>& stages, bool separable, bool as_bytes,
-                          Index height, Index width);
+                          bool settles_ties, Index height, Index width);
 
 void encode(const Team& team, const Network& network, const ImageBatch& images,
             const CodeArray& codes);

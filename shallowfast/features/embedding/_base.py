@@ -9,7 +9,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 
 from shallowfast._base.estimator import all_or_nothing
-from shallowfast._base.vectors import VectorEstimator, flattened
+from shallowfast._base.vectors import VectorEstimator, flattened, has_shape
 from shallowfast._data.dask_arrays import blockwise
 from shallowfast._linalg.eigen import signs, symmetric_eigen
 from shallowfast._linalg.pca import project
@@ -130,7 +130,7 @@ class GraphEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, VectorEs
     def _rows_to_project(self, X: Any) -> Any:
         """Return rows for `project`, which converts an array and checks its values as it reads."""
         is_ready = isinstance(X, np.ndarray) and X.ndim > 1 and "components_" in vars(self)
-        if is_ready and is_as_at_fit(self, flattened(X[:1])):
+        if is_ready and has_shape(X, self.image_shape_) and is_as_at_fit(self, flattened(X[:1])):
             images = X[..., 0] if X.ndim == 4 and X.shape[3] == 1 else X
             return images if images.ndim == 3 and not X.flags.c_contiguous else flattened(X)
         return self._new_rows(X)
