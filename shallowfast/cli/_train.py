@@ -71,17 +71,17 @@ def train(
     extra = opt.open_data(unlabeled, None, None, None) if unlabeled else None
     try:
         loaded = pipeline.set_params(verbose=bars).read(catalog, X_unlabeled=extra)
-        for path, cause in loaded.failures.items():
-            out.note(f"Skipped {path}: {cause}")
-        sizes = Counter(loaded.catalog.require_labels().tolist())
-        summary = f"{out.count(sizes.total(), 'image')} of {out.count(len(sizes), 'class')}"
+        sizes, summary = _class_sizes(loaded.catalog)
         named = out.some_of([f"{name} ({sizes[name]:,})" for name in sorted(sizes)])
         out.note(f"Training {out.one_line(classifier)} on {summary}: {named}")
         with progress("Fitting", None, bars):
             pipeline.fit(loaded)
+        for path, cause in loaded.failures.items():
+            out.note(f"Skipped {path}: {cause}")
+        sizes, summary = _class_sizes(loaded.catalog)  # without those that the model refused
     except sf.ImageFileError as error:
         failed = out.count(out.note_failures(error.causes.items()), "image")
-        hint = "" if skip_bad else " --skip-bad leaves out those that cannot be read."
+        hint = "" if skip_bad else " --skip-bad leaves them out."
         raise ValueError(f"Nothing was trained. Mend or remove the {failed}.{hint}") from None
     opt.note_resizing(pipeline, loaded.n_resized)
     sf.save(pipeline.set_params(verbose=False), output)
@@ -120,6 +120,11 @@ def train(
     if validation:
         out.say(*validation.lines("Estimated" if validates_itself else "Held-out"))
     out.say(f"Saved {output} ({out.size_text(output.stat().st_size)})")
+
+
+def _class_sizes(catalog: "sf.Catalog") -> tuple[Counter[str], str]:
+    sizes = Counter(catalog.require_labels().tolist())
+    return sizes, f"{out.count(sizes.total(), 'image')} of {out.count(len(sizes), 'class')}"
 
 
 def _parse_size(text: str) -> int | tuple[int, int] | Literal["auto"] | None:

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from shallowfast._data.images import Images, require_channels_last
 from shallowfast._support.checks import is_missing
 from shallowfast.io._arrays import read_array
 
@@ -83,7 +84,11 @@ class Catalog:
         if column.dtype.kind == "U" and any(x != x for x in values if isinstance(x, float)):
             column = np.asarray(values, object)  # NumPy spelled a missing value as "nan".
         if column.shape not in ((len(self),), (len(self), 1)):
-            raise ValueError(f"There are {len(self):,} images, but {name} of shape {column.shape}.")
+            hint = " An (H, W, 3) array is one image; for narrow grey ones pass X[..., None]."
+            raise ValueError(
+                f"There are {len(self):,} images, but {name} of shape {column.shape}."
+                + hint * (len(self) == 1 and isinstance(self.items, np.ndarray))
+            )
         return column.ravel().astype(str) if column.dtype.kind == "S" else column.ravel()
 
     @property
@@ -108,6 +113,10 @@ class Catalog:
                 "folder or a label, or leave it out."
             )
         return self.labels
+
+    def require_channels_last(self) -> None:
+        if isinstance(self.items[0], np.ndarray):
+            require_channels_last(Images.of(self.items[0][None]))
 
     def stamps(self) -> list[str]:
         """Return for each row a text that changes when its image does; "" for a missing file."""

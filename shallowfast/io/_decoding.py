@@ -7,7 +7,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -80,7 +80,8 @@ def decode(
         return pixels[..., ::-1] if is_bgr and pixels.shape[-1] == 3 else pixels
 
     if isinstance(items, np.ndarray) and preparation.keeps(items.shape[1:3]):
-        return Decoded(preparation.convert(in_rgb_order(items)))
+        with suppress(ValueError):  # The loop finds the images at fault.
+            return Decoded(preparation.convert(in_rgb_order(items)))
     images, errors, n_resized = [], {}, 0
     # A small file decodes in 20 µs, so this loop skips all steps that it can.
     folder = None if os.getcwd() == catalog.working_folder else catalog.working_folder

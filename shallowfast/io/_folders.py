@@ -6,7 +6,6 @@ import stat
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
 
@@ -23,8 +22,12 @@ EXTENSIONS = (
 SYSTEM_NAMES = {"thumbs.db", "desktop.ini", "__macosx", "$recycle.bin", "@eadir"}
 SYSTEM_NAMES |= {".git", ".ipynb_checkpoints", ".thumbnails"}
 _DOCUMENTS = {".csv", ".json", ".md", ".safetensors", ".tsv", ".txt", ".xml", ".yaml"}
-_SPLIT = re.compile(r"(?<![a-z])(?:(train)(?:ing)?|(test)(?:ing)?|(val)(?:id(?:ation)?)?)(?![a-z])")
-_MASK = re.compile(r"(?i)(?:^|[\W_])(?:masks?|gt|ground.?truth|seg(?:mentations?)?)[\W_\d]*$")
+_PART = re.compile(
+    r"(?<![a-z])(?:(train)|(test)|(val(?:id(?:ation)?)?|eval(?:uation)?|holdout))"
+    r"(?:ing)?(?:set|data)?(?![a-z])"
+)
+_MASK_WORDS = ("mask", "gt", "truth", "groundtruth", "seg", "segmentation", "label", "annotation")
+_MASK = re.compile(rf"(?i)(?<![a-z])(?:{'|'.join(_MASK_WORDS)})s?(?![a-z])")
 _MAX_NAMED = 20
 
 Notes = dict[str, bool]  # For each remark, whether it may have cost images and so needs a warning.
@@ -58,14 +61,8 @@ def read_folder(folder: str, notes: Notes, may_unwrap: bool) -> Catalog:
         labels += [composed(parts[depth]) if parts else None] * len(names)
         for level in range(depth, len(parts)):
             children[parts[:level]].add(parts[level])
-    for parts, inside in children.items():
-        # Also a lone test folder beside the classes, which holds those classes again.
-        again = [
-            x
-            for x in inside
-            if _SPLIT.search(x.lower()) and inside & children.get((*parts, x), set()) - {x}
-        ]
-        if splits := _splits(inside) or again:
+    for parts in children:
+        if splits := _splits({x: children.get((*parts, x), set()) for x in children[parts]}):
             where = f"{', '.join(sorted(splits))} in {os.path.join(folder, *parts)}"
             found = f"The folders {where} look like parts of a data set"
             if len(parts) == depth:
@@ -75,13 +72,24 @@ def read_folder(folder: str, notes: Notes, may_unwrap: bool) -> Catalog:
     return Catalog(paths, paths, as_column(labels))
 
 
-def _splits(names: Iterable[str]) -> list[str]:
-    """Return the names such as seg_train and seg_test, but not bullet_train and test_tube."""
-    words = {name: re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower() for name in names}
-    kinds = {name: match.lastindex for name, x in words.items() if (match := _SPLIT.search(x))}
-    rests = {re.sub(r"[\W\d_]", "", _SPLIT.sub("", words[name])) for name in kinds}
-    are_alike = len(rests) < len(kinds) or len(kinds) == len(words)
-    return list(kinds) if len(set(kinds.values())) > 1 and are_alike else []
+def part_named(name: str) -> int | None:
+    """Return 1, 2 or 3 if a name has a word for training, testing or validation."""
+    match = _PART.search(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())
+    return match.lastindex if match else None
+
+
+def _splits(subfolders: dict[str, set[str]]) -> list[str]:
+    """Return the folders such as seg_train and seg_test, but not bullet_train and test_tube."""
+    kinds = {name: kind for name in subfolders if (kind := part_named(name))}
+    rests = {re.sub(r"[\W\d_]", "", _PART.sub("", name.lower())) for name in kinds}
+    if len(set(kinds.values())) > 1 and (len(rests) < len(kinds) or len(kinds) == len(subfolders)):
+        return list(kinds)
+    for name, kind in kinds.items():  # The classes in a part are also beside it, or in another.
+        others = subfolders.keys() - {name}
+        again = others.union(*(subfolders[x] for x in others if kind == 1))
+        if subfolders[name] & again:
+            return list(kinds)
+    return []
 
 
 def find_images(folder: str, notes: Notes) -> Tree:
@@ -92,23 +100,12 @@ def find_images(folder: str, notes: Notes) -> Tree:
         kinds = ", ".join(kind or "no extension" for kind, _ in skipped.most_common(5))
         note = f"In {folder}, skipped {skipped.total():,} file(s) of other types: {kinds}."
         notes[note] = not skipped.keys() <= _DOCUMENTS
-    files = (
-        os.path.join(folder, *p, x) for p in tree for x in tree[p] if x[-5:].lower() == ".heic"
-    )
-    with suppress(OSError), open(path := next(files, ""), "rb") as file:
-        if file.read(8)[4:] != b"ftyp":  # Phones convert photographs, and keep their names.
-            notes[f"{path} is not HEIC, despite its name, and is read by its content."] = True
-    masks = {parts: _masks(folder, parts, names) for parts, names in tree.items()}
-    if 0 < (n_masks := sum(map(len, masks.values()))) < sum(map(len, tree.values())):
-        example = next(os.path.join(folder, *parts, min(x)) for parts, x in masks.items() if x)
-        notes[f"Skipped {n_masks:,} mask(s), such as {example}."] = True
-        tree = {parts: [x for x in names if x not in masks[parts]] for parts, names in tree.items()}
+    masks = _masks(folder, tree, notes)
+    tree = {p: [x for x in tree[p] if x not in masks[p]] if p in masks else tree[p] for p in tree}
     filled = {parts[:n] for parts, names in tree.items() if names for n in range(len(parts) + 1)}
     # An empty folder beside filled ones is most likely a class.
     empty = [
-        x
-        for x in tree
-        if x not in filled and x[:-1] in filled and not masks[x] and not tree[x[:-1]]
+        x for x in tree if x[:-1] in filled and not (x in filled or x in masks or tree[x[:-1]])
     ]
     if empty:
         listed = ", ".join(os.path.join(*parts) for parts in empty[:_MAX_NAMED])
@@ -116,18 +113,33 @@ def find_images(folder: str, notes: Notes) -> Tree:
     return {parts: names for parts, names in tree.items() if names}
 
 
-def _masks(folder: str, parts: tuple[str, ...], names: list[str]) -> set[str]:
-    """Return the files that are named like masks, unless they look like photographs of masks."""
-    if not any(map(_MASK.search, parts)):
-        text = "".join(names).lower()
-        if not any(word in text for word in ("mask", "gt", "truth", "seg")):
-            return set()  # the usual case, found without a search in each name
-        names = [x for x in names if _MASK.search(x.rpartition(".")[0])]
-    paths = [os.path.join(folder, *parts, name) for name in names[:3]]
-    images = decode(Catalog(paths, paths), Preparation()).images if paths else []
-    counts = (np.sort(np.unique(image, return_counts=True)[1]) for image in images)
-    is_flat = [x[-8:].sum() > 0.95 * x.sum() for x in counts]
-    return set(names) if is_flat and all(is_flat) else set()
+def _masks(folder: str, tree: Tree, notes: Notes) -> dict[tuple[str, ...], set[str]]:
+    """Return the flat images that are named like masks, unless the others are flat as well."""
+    masks = {}
+    for parts, names in tree.items():
+        text = "".join(names).lower()  # Most folders need no search in each name.
+        named = [*filter(_MASK.search, names)] if any(x in text for x in _MASK_WORDS) else []
+        named = named or (names if any(map(_MASK.search, parts)) else [])
+        if named and _are_flat(os.path.join(folder, *parts, x) for x in named):
+            masks[parts] = set(named)
+    if not masks:
+        return {}
+    example = next(os.path.join(folder, *parts, min(x)) for parts, x in masks.items())
+    what = f"{sum(map(len, masks.values())):,} mask(s), such as {example}"
+    rest = (os.path.join(folder, *p, x) for p in tree for x in tree[p] if x not in masks.get(p, ()))
+    if _are_flat(rest):
+        notes[f"Kept what may be {what}, as no other image has more colours."] = False
+        return {}
+    notes[f"Skipped {what}. To keep them, list their paths in a table."] = True
+    return masks
+
+
+def _are_flat(paths: Iterable[str]) -> bool:
+    """Whether a sample of the images has only a few levels each."""
+    files = list(paths)
+    decoded = decode(Catalog(files, files).sample(3), Preparation())
+    counts = (np.sort(np.unique(image, return_counts=True)[1]) for image in decoded.images)
+    return not decoded.errors and all(x[-8:].sum() > 0.95 * x.sum() for x in counts)
 
 
 def _walk(

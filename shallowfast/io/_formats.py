@@ -27,6 +27,8 @@ _MAX_JPEG_HEADER_BYTES = 2**18
 _PILLOW_FORMATS = ("JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
 _HEIC_BRANDS = (b"ftypheic", b"ftypheix", b"ftyphevc", b"ftypheim", b"ftypheis", b"ftypmif1")
 _XMP_ORIENTATION = re.compile(rb'tiff:Orientation(?:="|>)(\d)')
+_MIN_WIDTH = 17  # of a stack's frames. Fewer values in a row are the bands of one pixel.
+_THUMBNAIL_OR_MASK = 0b101  # in a TIFF page's NewSubfileType
 _STACKS = {"Z": "depth", "T": "time"}
 
 # Their remarks on metadata would be printed where the program has set up no logging.
@@ -43,10 +45,12 @@ def read_image(data: bytes, preparation: Preparation) -> tuple[np.ndarray, Size]
             if "premature end" in str(error).lower():
                 raise ValueError("the file is truncated") from None
         pixels = _pillow(data)  # CMYK, or a breach of the standard that costs no pixels
+        if preparation.coarse_jpeg:
+            return _pillow(data, preparation.reduction(pixels.shape[:2])), pixels.shape[:2]
     elif data.startswith(b"\x89PNG") and len(data) > 26:
         pixels = _png(data)
     elif data.startswith((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")):
-        pixels = _tiff(data, wants_all_bands=preparation.color is None)
+        pixels = _tiff(data, preparation)
     elif data[4:12] in _HEIC_BRANDS and b"avif" not in data[:32]:
         pixels = _heic(data)
     else:
@@ -85,7 +89,7 @@ def _png(data: bytes) -> np.ndarray:
     )
 
 
-def _tiff(data: bytes, wants_all_bands: bool) -> np.ndarray:
+def _tiff(data: bytes, preparation: Preparation) -> np.ndarray:
     import tifffile  # It takes 25 ms, and most runs need none.
 
     with tifffile.TiffFile(io.BytesIO(data)) as file:
@@ -94,10 +98,10 @@ def _tiff(data: bytes, wants_all_bands: bool) -> np.ndarray:
         series = max(file.series, key=lambda x: x.keyframe.size)  # not a thumbnail
         page: Any = series.keyframe
         axes, shape = series.axes, series.shape
-        if axes == "QYX" and series.kind == "shaped" and shape[2] < min(shape[:2]):
+        if axes == "QYX" and series.kind == "shaped" and shape[2] < min(*shape[:2], _MIN_WIDTH):
             axes = "YXS"  # tifffile stores an array with many bands one row to a page.
         sizes = dict(zip(axes, shape, strict=True))
-        sizes["pages"] = sum(x.shape == shape for x in file.series)
+        sizes["pages"] = sum(not x.keyframe.subfiletype & _THUMBNAIL_OR_MASK for x in file.series)
         for axis, count in sizes.items():
             if axis not in "YXSC" and count > 1:
                 raise ValueError(
@@ -111,10 +115,13 @@ def _tiff(data: bytes, wants_all_bands: bool) -> np.ndarray:
             if part is None or max(np.add(part.dataoffsets, part.databytecounts)) > len(data):
                 raise ValueError("the file is truncated, or continues in other files")
         kind = tifffile.PHOTOMETRIC(page.photometric).name
-        if kind not in ("MINISBLACK", "MINISWHITE", "RGB") or page.bitspersample == 1:
-            if "C" in axes:
-                raise ValueError(f"it has several channels of the type {kind}")
-            return _pillow(data)
+        if kind not in ("MINISBLACK", "MINISWHITE", "RGB", "CFA") or page.bitspersample == 1:
+            if "C" not in axes:
+                with suppress(Image.UnidentifiedImageError):
+                    return _pillow(data)
+            raise ValueError(
+                f"it has {page.bitspersample}-bit {kind} pixels. Save it as grey or RGB"
+            )
         pixels = np.moveaxis(series.asarray(maxworkers=1), [*map(axes.index, "YX")], (0, 1))
         pixels = pixels.reshape(sizes["Y"], sizes["X"], -1)
         orientation = page.tags.valueof("Orientation", 1)
@@ -125,13 +132,20 @@ def _tiff(data: bytes, wants_all_bands: bool) -> np.ndarray:
         if pixels.dtype.kind == "f":
             raise ValueError("it has floats with 0 for white, so its black is unknown")
         pixels[..., : -len(page.extrasamples) or None] ^= ~pixels.dtype.type(0)
-    if white and pixels.shape[2] == n_colours + 1 and page.extrasamples in ((1,), (2,)):
-        # Writers call any fourth band alpha. Real alpha is mostly fully opaque or fully clear.
-        if not wants_all_bands or np.isin(pixels[..., -1], (0, white)).mean() > 0.5:
-            pixels = _opaque(pixels, is_premultiplied=page.extrasamples == (1,))
-    elif kind == "RGB" and not wants_all_bands and "C" not in axes:
+    is_marked = white and pixels.shape[2] == n_colours + 1 and page.extrasamples in ((1,), (2,))
+    is_premultiplied = page.extrasamples == (1,)
+    if is_marked and (is_premultiplied or preparation.coarse_jpeg or _ends_in_alpha(pixels)):
+        pixels = _opaque(pixels, is_premultiplied)
+    elif kind == "RGB" and preparation.color and "C" not in axes:
         pixels = pixels[..., :3]
     return _upright(pixels if white else _floats(pixels), orientation)
+
+
+def _ends_in_alpha(pixels: np.ndarray) -> bool:
+    """Whether the last band is transparency. Writers mark any fourth band so, infrared too."""
+    band = pixels[..., -1]
+    is_mostly_opaque = 2 * (band == white_of(band.dtype)).sum() > np.count_nonzero(band)
+    return bool(is_mostly_opaque or (np.ptp(band) and (pixels == pixels[0, 0])[..., :-1].all()))
 
 
 def _heic(data: bytes) -> np.ndarray:
@@ -145,9 +159,11 @@ def _heic(data: bytes) -> np.ndarray:
     return _opaque(pixels, image.premultiplied_alpha) if image.has_alpha else pixels
 
 
-def _pillow(data: bytes) -> np.ndarray:
+def _pillow(data: bytes, reduction: int = 1) -> np.ndarray:
     image = Image.open(io.BytesIO(data), formats=_PILLOW_FORMATS)
     _check_size(*image.size)
+    if reduction > 1:
+        image.draft(None, (image.width // reduction, image.height // reduction))
     return from_pillow(image)
 
 
@@ -194,14 +210,15 @@ def _upright(pixels: np.ndarray, orientation: Any) -> np.ndarray:
 
 
 def _opaque(pixels: np.ndarray, is_premultiplied: bool = False) -> np.ndarray:
-    """Put white behind what is transparent, or black if all that is visible is nearly white."""
+    """Put white behind what is transparent, or black if white would hide nearly all the rest."""
     colours, alpha, white = pixels[..., :-1], pixels[..., -1:], np.iinfo(pixels.dtype).max
     if alpha.min() == white:
         return colours
     cover = alpha / np.float32(white)
     on_black = colours if is_premultiplied else colours * cover
     on_white = on_black + (white - alpha)
-    would_vanish = on_white.min() >= white - alpha.max() / 16 and alpha.any()
+    n_shown = np.count_nonzero(on_white < white - alpha.max() / 16) / colours.shape[2]
+    would_vanish = 32 * n_shown < min(np.count_nonzero(alpha), np.count_nonzero(alpha < white))
     return np.rint(on_black if would_vanish else on_white).astype(pixels.dtype)
 
 

@@ -52,6 +52,8 @@ def load_images(
     """
     asked = check_preparation(size, crop, color, channel_order)
     catalog = list_images(source, images=images, path_column=path_column, label_column=label_column)
+    if color is not None:
+        catalog.require_channels_last()
     if catalog.label_problem and catalog.labels is not None:
         raise ValueError(catalog.label_problem)
     if catalog.label_problem and not catalog.label_problem.startswith(NO_LABELS):

@@ -22,6 +22,7 @@ _MAX_AUTO_SIDE = 256
 _MAX_ASPECT = 16
 # Only images of so many pixels take the JPEG decoder's shortcut, which rounds a little differently.
 _MIN_REDUCED_PIXELS = 1_500_000
+_MAX_REDUCTION = 4  # At an eighth, its rounding moves probabilities up to three times as far.
 
 
 def white_of(dtype: np.dtype) -> int | None:
@@ -38,7 +39,7 @@ class Preparation:
     color: str | None = None
     white: int | None = None  # the value that the white of 8-bit and 16-bit images is scaled to
     channel_order: str = "rgb"  # of the arrays that are given; files are always read as RGB
-    coarse_jpeg: bool = False  # shrink as for a model of 0.2.0, whose answers depend on it
+    coarse_jpeg: bool = False  # shrink JPEGs and blend TIFFs as 0.2.0 did, for its models
 
     def target(self, original: Size) -> Size:
         """Return the size that an image ends with."""
@@ -61,9 +62,9 @@ class Preparation:
         if size[0] * size[1] < _MIN_REDUCED_PIXELS and not self.coarse_jpeg:
             return 1
         scale = max(wanted / own for wanted, own in zip(self.target(size), size, strict=True))
-        room = (
-            min(x // math.ceil(x * scale) for x in size) if self.coarse_jpeg else 1 / (1.5 * scale)
-        )
+        room = min(1 / (1.5 * scale), _MAX_REDUCTION)
+        if self.coarse_jpeg:
+            room = min(x // math.ceil(x * scale) for x in size)
         return max(side for side in (1, 2, 4, 8) if side <= max(room, 1))
 
     def resize(self, pixels: np.ndarray, size: Size) -> np.ndarray:

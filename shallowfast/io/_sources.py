@@ -3,6 +3,7 @@
 import glob
 import itertools
 import os
+import re
 import unicodedata
 import warnings
 from collections.abc import Iterator
@@ -162,8 +163,11 @@ def _spelling_problem(found: Catalog) -> str | None:
     """Find two labels that differ as typing varies. Letters may: a and A are two classes."""
     labels = [] if found.labels is None else found.labels.tolist()
     spellings: dict[str, str] = {}
-    for label in (x for x in dict.fromkeys(labels) if isinstance(x, str) and len(x) > 1):
-        loose = " ".join(unicodedata.normalize("NFKC", label).casefold().removesuffix(".").split())
+    for label in dict.fromkeys(labels):
+        if not isinstance(label, str) or (len(label) == 1 and label.isalpha()):
+            continue
+        loose = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
+        loose = re.sub(r"\.0*$", "", loose)  # Oak. is oak, and 1.0 is 1.
         if (first := spellings.setdefault(loose, label)) != label:
             return (
                 f"{found.paths[labels.index(label)]} has the label {label}, and an earlier image "
@@ -194,10 +198,6 @@ def _batch(name: str, images: Any, may_be_one: bool) -> Any:
         if shape[2] == 3:
             return _batch(name, images[None], False)
         advice = "For one image pass X[None], and for several narrow ones X[..., None]."
-    elif (
-        len(shape) == 4 and shape[3] > max(shape[1], 4) and (shape[1] <= 4 or shape[2] == shape[3])
-    ):
-        advice = "These look channels-first. Pass X.transpose(0, 2, 3, 1)."
     elif len(shape) in (3, 4):
         return check_images(images if len(shape) == 4 else images[..., None]).groups[0].pixels
     else:

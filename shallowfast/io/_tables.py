@@ -4,18 +4,16 @@ The cells that name files show the separator, the column of paths and the first 
 """
 
 import csv
-import functools
 import itertools
-import os
 import re
 import statistics
-from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from shallowfast._support.text import from_cell
 from shallowfast.io._catalog import Catalog, as_column
-from shallowfast.io._folders import Notes, composed, find_images, is_image_name
+from shallowfast.io._folders import Notes, composed, is_image_name
+from shallowfast.io._lookup import Files
 
 _SEPARATORS = ",;\t| "
 _SAMPLED_LINES = 100
@@ -23,7 +21,9 @@ _SAMPLED_LINES = 100
 _PATH_NAMES = ("path", "filepath", "imagepath", "filename", "file", "imagefile", "image")
 _LABEL_NAMES = ("label", "labels", "class", "classname", "category", "target")
 _GROUP_NAMES = ("group", "groups")
-_NO_LABEL, _NO_GROUP = ("", "#N/A"), ("", "#N/A", "NA", "N/A", "NaN", "nan")
+_OTHER_NAMES = ("id", "imageid", "img", "name", "photo", "picture")
+_GAPS = {"", "#N/A", "N/A", "n/a", "<NA>", "NaN", "nan", "NULL"}  # NA may be a class's initials.
+_MARKS = {"": False, "0": False, "0.0": False, "false": False, "1": True, "1.0": True, "true": True}
 
 Row = list[str]
 
@@ -43,7 +43,7 @@ def read_table(path: str, options: TableOptions, notes: Notes) -> Catalog:
         raise ValueError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from None
     # Columns of encoded masks pass the default limit.
     csv.field_size_limit(max(csv.field_size_limit(), min(sum(map(len, lines)), 2**31 - 1)))
-    files = _Files(path, options.images)
+    files = Files(path, options.images)
     try:
         separator = _separator(lines[:_SAMPLED_LINES], files)
         if not (rows := dict(_records(lines, separator, files))):
@@ -51,6 +51,8 @@ def read_table(path: str, options: TableOptions, notes: Notes) -> Catalog:
         header, rows = _header_and_rows(rows, files, options)
         columns = _columns(header, rows, separator)
         paths = _path_column(header, columns, files, options.path_column)
+        if separator == " " and paths and len(columns) > 2 and not (header or options.path_column):
+            raise ValueError("Put quotes around names that hold spaces, or pass --path-column.")
         for number, name in zip(rows, columns[paths], strict=True):
             if not name:
                 raise ValueError(f"Row {number} has no path. Fill it in or delete the row.")
@@ -66,106 +68,21 @@ def read_table(path: str, options: TableOptions, notes: Notes) -> Catalog:
     return Catalog(
         found,
         found,
-        as_column([None if x in _NO_LABEL else composed(x) for x in labels]),
-        as_column([None if x in _NO_GROUP else composed(x) for x in groups]),
+        as_column([None if x in _GAPS else composed(x) for x in labels]),
+        as_column([None if x in _GAPS or x == "NA" else composed(x) for x in groups]),
         label_problem=problem and f"{path}: {problem}",
     )
 
 
-class _Files:
-    """The files that a table's cells may name."""
-
-    def __init__(self, table: str, images: str | None) -> None:
-        self.table, self.folder = table, images or os.path.dirname(table)
-        if images:
-            os.stat(images)
-        self.starts = [self.folder] if images else [self.folder, ""]  # "" is the working folder.
-        self.searches = False  # Walking the folder is slow, so paths that work do without.
-
-    @functools.cached_property
-    def _by_name(self) -> dict[str, list[str]]:
-        """The images under the folder, by their name with and without its extension."""
-        index = defaultdict(list)
-        for parts, names in find_images(self.folder or ".", {}).items():
-            for name in names:
-                for key in map(composed, (name, name.rpartition(".")[0])):
-                    index[key].append("/".join((*parts, name)))
-        return index
-
-    def _search(self, cell: str) -> list[tuple[str, str]]:
-        """Return the starting folder and the path of each image that ends as the cell does."""
-        *parents, name = composed(cell.replace("\\", "/")).removeprefix("./").split("/")
-        found = []  # A spreadsheet may have turned the id 12 into 12.0.
-        for path in self._by_name.get(name) or self._by_name.get(name.removesuffix(".0"), []):
-            folders = composed(path).split("/")[:-1]
-            start = len(folders) - len(parents)
-            if folders[start:] == parents:
-                found.append(("/".join(folders[:start]), os.path.join(self.folder, path)))
-        return found
-
-    def has(self, cell: str) -> bool:
-        if self.searches:
-            return bool(self._search(cell))
-        return any(os.path.isfile(_join(start, cell)) for start in self.starts)
-
-    def could_have(self, cell: str) -> bool:
-        return is_image_name(cell) or self.has(cell)
-
-    def locate(self, cells: list[str], notes: Notes) -> list[str]:
-        """Return a path for each cell. All start in one folder, unless no name occurs twice."""
-        for start in self.starts:
-            paths = [_join(start, cell) for cell in cells]
-            if any(map(os.path.isfile, paths)):
-                for row, cell in enumerate(cells):
-                    if not ((cell.isascii() and is_image_name(cell)) or os.path.isfile(paths[row])):
-                        paths[row] = self._only(cell, {""}) or paths[row]
-                return paths
-        matches = [{start for start, _ in self._search(cell)} for cell in cells]
-        counts = Counter(itertools.chain(*matches))
-        starts = set(counts)
-        if any(len(x) > 1 for x in matches):
-            words = set(_words(os.path.basename(self.table))[:-1]) & {
-                "train",
-                "test",
-                "val",
-                "valid",
-            }
-            starts = {x for x in counts if words & set(_words(x))}
-            starts = starts or {x for x in counts if counts[x] == len(cells)}
-            if len(starts) != 1:
-                raise ValueError(
-                    f"Its names fit files in {', '.join(x or '.' for x in sorted(counts)[:5])}. "
-                    "Choose the folder with --images (images= in Python)."
-                )
-        if starts - {""}:
-            where = os.path.join(self.folder, os.path.commonpath(starts))
-            notes[f"Found the images of {self.table} under {where or '.'}."] = False
-        return [self._only(cell, starts) or _join(self.folder, cell) for cell in cells]
-
-    def _only(self, cell: str, starts: set[str]) -> str | None:
-        paths = [path for start, path in self._search(cell) if start in starts]
-        if len(paths) > 1:
-            raise ValueError(f"{cell} fits both {paths[0]} and {paths[1]}. Add the extension.")
-        return paths[0] if paths else None
-
-
-def _join(folder: str, cell: str) -> str:
-    return os.path.join(folder, cell.replace("\\", "/"))
-
-
-def _words(text: str) -> list[str]:
-    return re.findall(r"[^\W_]+", text.lower())
-
-
 def _key(name: str) -> str:
-    return "".join(_words(name))
+    return re.sub(r"[\W_]", "", name.lower())
 
 
 def _cells(row: Iterable[str]) -> Row:
     return [from_cell(cell.strip()) for cell in row]
 
 
-def _separator(lines: list[str], files: _Files) -> str:
+def _separator(lines: list[str], files: Files) -> str:
     """Return the separator that leaves the most names of files whole."""
     cells = {}
     for separator in _SEPARATORS:  # Line by line, so that an open quote hides nothing.
@@ -181,7 +98,7 @@ def _separator(lines: list[str], files: _Files) -> str:
     return max(_SEPARATORS, key=merit)
 
 
-def _records(lines: list[str], separator: str, files: _Files) -> Iterator[tuple[int, Row]]:
+def _records(lines: list[str], separator: str, files: Files) -> Iterator[tuple[int, Row]]:
     """Yield the rows that are not blank, with their numbers."""
     reader, end = csv.reader(lines, delimiter=separator, skipinitialspace=True), 0
     for number, row in enumerate(map(_cells, reader), 1):
@@ -196,36 +113,48 @@ def _records(lines: list[str], separator: str, files: _Files) -> Iterator[tuple[
 
 
 def _header_and_rows(
-    rows: dict[int, Row], files: _Files, options: TableOptions
+    rows: dict[int, Row], files: Files, options: TableOptions
 ) -> tuple[Row, dict[int, Row]]:
     """Return the header, which may be empty, and the rows without titles and repeated headers."""
     asked = (_key(x) for x in options[1:] if isinstance(x, str) and not x.isdigit())
-    known = {*_PATH_NAMES, *_LABEL_NAMES, *_GROUP_NAMES, "id", *asked}
+    known = {*_PATH_NAMES, *_LABEL_NAMES, *_GROUP_NAMES, *_OTHER_NAMES, *asked}
     head = list(itertools.islice(rows.values(), _SAMPLED_LINES))
+    if head[0][-2:] == ["0", "1"] and any(map(is_image_name, head[:2][-1])):
+        known |= {"0", "1"}  # as pandas names columns
     cells = {(i, x) for row in head for i, x in enumerate(row) if _key(x) not in known}
-    names = {(i, x) for i, x in cells if files.could_have(x)}
-    column = statistics.mode(sorted(i for i, _ in names) or [0])
-    # The header is among the rows above the first file. A title has fewer cells than a row.
-    n_above = next((n for n, x in enumerate(head) if (column, _cell(x, column)) in names), None)
-    min_cells = 1 if n_above is None else min(2, sum(map(bool, head[n_above])))
-
-    def merit(n: int) -> tuple[bool, int, bool]:
-        n_known, is_full = (
-            sum(_key(x) in known for x in head[n]),
-            sum(map(bool, head[n])) >= min_cells,
+    if not (names := {(i, x) for i, x in cells if files.could_have(x)}):
+        raise ValueError(
+            f"No column ({', '.join(head[0])}) names images in {files.folder or '.'}/. Give "
+            "their folder with --images (images= in Python)."
         )
-        return is_full and n_known > 0, n_known, is_full
-
-    start = max(range(len(head[:n_above])), key=merit, default=0)
-    header = head[start]
-    if n_above == 0 or not any(merit(start)):
-        start, header = n_above or 0, []
-    elif not merit(start)[1]:
-        # No name is known, so it may be the row of a missing file, which must be reported.
-        below = {x for row in head[start:] if row != header for x in enumerate(row) if x[1]}
-        if below & set(enumerate(header)) or re.search(r"[\d./\\]", _cell(header, column)):
-            header = []
+    column = statistics.mode(sorted(i for i, _ in names))
+    first = next(n for n, row in enumerate(head) if (column, _cell(row, column)) in names)
+    # Above the first file are titles, which have one cell, the header and rows of missing files.
+    min_cells = min(2, sum(map(bool, head[first])))
+    above = [n for n in range(first) if sum(map(bool, head[n])) >= min_cells]
+    start = max(above, key=lambda n: sum(_key(x) in known for x in head[n]), default=first)
+    header = head[start] if above else []
+    below = [row for row in head[first:] if row != header]
+    if header and _key(name := _cell(header, column)) not in known:
+        lacks_extension = "." not in name and is_image_name(head[first][column])
+        repeats = any(x and x == y for row in below for x, y in zip(header, row, strict=False))
+        if repeats and not lacks_extension:
+            start, header = above[0], []
+        elif not any(_key(x) in known for x in header) and not _differs_in_form(header, below):
+            raise ValueError(
+                f"Row {list(rows)[start]} may be the header, or name a missing file. If it is the "
+                f"header, pass --path-column {name} (path_column= in Python)."
+            )
     return header, {n: row for n, row in list(rows.items())[start:] if row != header}
+
+
+def _differs_in_form(row: Row, others: list[Row]) -> bool:
+    """Whether a cell lacks the extension or the digit that the rest of its column has."""
+    return any(
+        not has(cell) and all(has(_cell(other, i)) for other in others)
+        for has in (is_image_name, re.compile(r"\d").search)
+        for i, cell in enumerate(row)
+    )
 
 
 def _cell(row: Row, column: int) -> str:
@@ -268,23 +197,21 @@ def _choose(header: Row, width: int, kind: str) -> str:
     return f"Choose among {names} with --{kind}-column ({kind}_column= in Python)."
 
 
-def _path_column(header: Row, columns: list[Row], files: _Files, asked: str | int | None) -> int:
+def _path_column(header: Row, columns: list[Row], files: Files, asked: str | int | None) -> int:
     if asked is not None:
         return _chosen(header, len(columns), asked, "path")
-    if (column := _named(header, _PATH_NAMES)) is not None:
-        return column
     samples = [set(cells[:_SAMPLED_LINES]) for cells in columns]
     counts = [sum(map(files.could_have, cells)) for cells in samples]
     # Labels and row numbers may happen to be the names of files too.
     found = [i for i, count in enumerate(counts) if count > 0.75 * max(counts)]
-    found = [i for i in found if any(map(is_image_name, samples[i]))] or found
+    with_extensions = [i for i, cells in enumerate(samples) if any(map(is_image_name, cells))]
+    names = [x if i in found + with_extensions else "" for i, x in enumerate(header)]
+    if (named := _named(names, _PATH_NAMES)) is not None:
+        return named
+    found = [i for i in found if i in with_extensions] or found
     found = [i for i in found if _key(_cell(header, i)) not in ("", *_LABEL_NAMES)] or found
     if len(found) != 1:
-        cause = "Several columns name" if found else "No column names"
-        raise ValueError(
-            f"{cause} images under {files.folder or '.'}. {_choose(header, len(columns), 'path')} "
-            "If the images are elsewhere, give their folder with --images (images=)."
-        )
+        raise ValueError(f"Several columns name images. {_choose(header, len(columns), 'path')}")
     return found[0]
 
 
@@ -294,17 +221,22 @@ def _labels(
     """Return the labels, or none and the reason."""
     if asked is not None:
         return columns[_chosen(header, len(columns), asked, "label")], None
-    if (column := _named(header, _LABEL_NAMES)) is not None:
-        return columns[column], None
     others = [i for i, x in enumerate(columns) if i not in taken and any(x)]
     others = [i for i in others if not header or header[i]]  # not the row numbers of a data frame
+    marked = _marked_classes([(header[i], columns[i]) for i in others]) if header else []
+    # Among three or more classes with a column each, one may be called label or target.
+    if (column := _named(header, _LABEL_NAMES)) is not None and len({*marked} - {""}) < 3:
+        return columns[column], None
     if len(others) <= 1:
         return (columns[others[0]] if others else []), None
-    if header and all(set(columns[i]) <= {"0", "1", "0.0", "1.0", ""} for i in others):
-        rows = zip(*(columns[i] for i in others), strict=True)
-        marked = [
-            [header[i] for i, x in zip(others, row, strict=True) if x[:1] == "1"] for row in rows
-        ]
-        if max(map(len, marked)) <= 1:
-            return ["".join(names) for names in marked], None
-    return [], f"No one column holds the labels. {_choose(header, len(columns), 'label')}"
+    problem = f"No one column holds the labels. {_choose(header, len(columns), 'label')}"
+    return marked, None if marked else problem
+
+
+def _marked_classes(columns: list[tuple[str, Row]]) -> list[str]:
+    """Return the name of the column that each row marks, if all cells are marks and none clash."""
+    if any(x.lower() not in _MARKS for _, cells in columns for x in cells):
+        return []
+    marks = ([name if _MARKS[x.lower()] else "" for x in cells] for name, cells in columns)
+    rows = list(zip(*marks, strict=True))
+    return list(map("".join, rows)) if all(sum(map(bool, x)) <= 1 for x in rows) else []

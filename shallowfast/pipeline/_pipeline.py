@@ -69,7 +69,7 @@ class ImagePipeline(MetaEstimatorMixin, TransformerMixin, Estimator):
     channel_order : {"rgb", "bgr"}, default="rgb"
         The order of colours in arrays; OpenCV's is "bgr". Files and Pillow images know their own.
     skip_bad : bool, default=False
-        Train without the files that cannot be read, and warn of them.
+        Train without the files that cannot be read or that the estimator refuses, and warn of them.
     n_jobs : int, optional
         Cores for decoding and for the estimator. The default is all that the process may use.
     verbose : bool, default=False
@@ -163,12 +163,14 @@ class ImagePipeline(MetaEstimatorMixin, TransformerMixin, Estimator):
         ``sample_weight`` go to each part of the estimator that takes them.
         """
         if not isinstance(X, TrainingSet):
-            X = self.read(X, y, groups, X_unlabeled, sample_weight)
-            if X.failures:
-                warnings.warn(f"Skipped. {ImageFileError(X.failures)}", stacklevel=3)
-        elif any(x is not None for x in (y, groups, X_unlabeled, sample_weight)):
+            data = self.read(X, y, groups, X_unlabeled, sample_weight)
+        elif all(x is None for x in (y, groups, X_unlabeled, sample_weight)):
+            data = X
+        else:
             raise ValueError("A TrainingSet is complete. Pass labels and the like to read.")
-        estimator, preparation = _training.fit_estimator(self, X), X.preparation
+        estimator, preparation = _training.fit_estimator(self, data), data.preparation
+        if data.failures and data is not X:
+            warnings.warn(f"Skipped. {ImageFileError(data.failures)}", stacklevel=3)
         if isinstance(preparation.size, int) and composition.is_tied_to_its_size(estimator):
             preparation = replace(preparation, size=as_fitted(estimator).size)
         return self._keep(estimator, preparation)
@@ -227,6 +229,11 @@ class ImagePipeline(MetaEstimatorMixin, TransformerMixin, Estimator):
         self, method: str, catalog: Catalog, scheduler: Scheduler = None
     ) -> Generator[tuple[range, Outcome], None, None]:
         job, whole = self._job(method), range(len(catalog))
+        if self.color_ == "rgb" and getattr(catalog.items, "shape", ())[::3] == (3, 1):
+            raise ValueError(
+                "An array of shape (3, H, W) may be one channels-first frame. Pass "
+                "X.transpose(1, 2, 0), or list(X) for three grey images."
+            )
         if method == "transform" or not composition.codes_jointly(self.estimator_):
             batches = split(whole, job.batch_size(catalog), even=False)
             title = "Transforming" if method == "transform" else "Predicting"

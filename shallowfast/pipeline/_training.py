@@ -1,5 +1,6 @@
 """Reading the training images, fitting on them, and validating on a share that is held out."""
 
+import itertools
 import math
 import warnings
 from dataclasses import dataclass, replace
@@ -29,9 +30,12 @@ if TYPE_CHECKING:
 _MAX_TRAINING_BYTES = 10**9
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class TrainingSet:
-    """Prepared images in memory, as `ImagePipeline.read` returns them."""
+    """Prepared images in memory, as `ImagePipeline.read` returns them.
+
+    With ``skip_bad``, `fit` moves those that the estimator refuses to ``failures``.
+    """
 
     catalog: Catalog  # their paths, labels and groups
     images: Pixels
@@ -40,6 +44,17 @@ class TrainingSet:
     preparation: Preparation
     n_resized: int
     failures: dict[str, str]  # the cause for each path that `skip_bad` left out
+
+    def _drop(self, causes: dict[int, str]) -> None:
+        """Take rows out of everything but the images."""
+        labels, rows = self.catalog.complete_labels, list(causes)
+        self.failures = self.failures | self.catalog.error(causes).causes
+        self.catalog = self.catalog.without(rows)
+        if self.sample_weight is not None:
+            self.sample_weight = np.delete(self.sample_weight, rows)
+        if labels is not None and len(lost := np.setdiff1d(labels, np.delete(labels, rows))):
+            names = ", ".join(map(str, lost))
+            warnings.warn(f"These classes have no readable image: {names}.", stacklevel=4)
 
 
 def as_fitted(estimator: BaseEstimator) -> Preparation:
@@ -55,6 +70,8 @@ def read(
 ) -> TrainingSet:
     weights = None if weights is None else check_sample_weight(weights, len(catalog))
     catalogs = [catalog] if unlabeled is None else [catalog, unlabeled]
+    if not any(getattr(x, "image_shape", 0) for x in composition.image_readers(model.estimator)):
+        catalog.require_channels_last()
     frozen = as_fitted(clone(model.estimator))  # Only frozen networks stay fitted in a clone.
     size = frozen.size if frozen.size and isinstance(model.size, str) else model.size
     color = frozen.color if frozen.color and model.color == "auto" else model.color
@@ -73,24 +90,34 @@ def read(
                 sets[index] = _decode(model, own, asked)
     preparation = io.settle_pixels(asked, color, [x.images for x in sets])
     images, *others = (io.converted(x.images, preparation) for x in sets)
-    failures: dict[str, str] = {}
-    for own, decoded in zip(catalogs, sets, strict=True):
-        failures |= own.error(decoded.errors).causes
-    if bad := list(sets[0].errors):
-        labels, catalog = catalog.complete_labels, catalog.without(bad)
-        weights = None if weights is None else np.delete(weights, bad)
-        if labels is not None and len(lost := np.setdiff1d(labels, np.delete(labels, bad))):
-            names = ", ".join(map(str, lost))
-            warnings.warn(f"These classes have no readable image: {names}.", stacklevel=3)
+    failures = {} if unlabeled is None else unlabeled.error(sets[1].errors).causes
     extra, n_resized = others[0] if others else None, sum(x.n_resized for x in sets)
-    return TrainingSet(catalog, images, weights, extra, preparation, n_resized, failures)
+    data = TrainingSet(catalog, images, weights, extra, preparation, n_resized, failures)
+    if sets[0].errors:
+        data._drop(sets[0].errors)
+    return data
 
 
 def _decode(model: "ImagePipeline", catalog: Catalog, preparation: Preparation) -> Decoded:
     decoded = io.read_readable(catalog, preparation, model.n_jobs, model.verbose)
+    decoded = _without_odd_channels(decoded, model.color == "auto")
     if decoded.errors and not (model.skip_bad and len(decoded.images)):
         raise catalog.error(decoded.errors)
     return decoded
+
+
+def _without_odd_channels(decoded: Decoded, joins_grey_and_rgb: bool) -> Decoded:
+    """Turn the images whose number of channels is not the most common one into errors."""
+    if not isinstance(images := decoded.images, list) or not images:
+        return decoded
+    counts = np.array([3 if joins_grey_and_rgb and x.shape[2] == 1 else x.shape[2] for x in images])
+    is_odd = counts != np.bincount(counts).argmax()
+    rows = np.delete(np.arange(len(decoded)), list(decoded.errors))[is_odd].tolist()
+    odd = zip(rows, itertools.compress(images, is_odd), strict=True)
+    causes = {row: f"it has {x.shape[2]} channel(s), unlike most images" for row, x in odd}
+    return Decoded(
+        take(images, np.flatnonzero(~is_odd)), decoded.errors | causes, decoded.n_resized
+    )
 
 
 def _settle_size(estimator: BaseEstimator, limit: Preparation, decoded: Decoded) -> Preparation:
@@ -118,7 +145,12 @@ def fit_estimator(model: "ImagePipeline", data: TrainingSet) -> BaseEstimator:
     except ImageError as error:
         if max(error.causes) >= len(data.catalog):  # one of the unlabelled images
             raise
-        raise data.catalog.error(error.causes) from None
+        # If half of the images are refused, the fault is in the settings.
+        if not model.skip_bad or 2 * len(error.causes) >= len(data.catalog):
+            raise data.catalog.error(error.causes) from None
+        data.images = take(data.images, np.delete(np.arange(len(data.catalog)), list(error.causes)))
+        data._drop(error.causes)
+    return fit_estimator(model, data)
 
 
 def validate(model: "ImagePipeline", data: TrainingSet, share: float) -> Validation:

@@ -59,6 +59,10 @@ def fill(root, *names, pixels=RAMP):
         "seg_train seg_test seg_pred",
         "trainA testA",
         "train2017 val2017",
+        "trainset testset",
+        "train eval",
+        "train later",
+        "Training_Data Testing_Images extra",
     ],
 )
 def test_splits_are_no_classes(tmp_path, names):
@@ -85,13 +89,25 @@ def test_splits_inside_or_beside_the_classes_are_told(tmp_path):
         found.require_labels()
 
 
-@pytest.mark.parametrize("mask", ["ant/1_mask.png", "ant/masks/1.png", "ground_truth/ant/1.png"])
+@pytest.mark.parametrize(
+    "mask",
+    [
+        *("ant/1_mask.png", "ant/mask_1.png", "ant/1_label.png"),
+        *("ant/masks/1.png", "ant/annotations/1.png", "ground_truth/ant/1.png"),
+    ],
+)
 def test_masks_are_left_out_but_photographs_of_masks_are_not(tmp_path, mask):
     fill(tmp_path, "ant/1.png", "bee/1.png", mask)
     assert len(sf.list_images(tmp_path)) == 3
     fill(tmp_path, mask, pixels=RAMP > 99)
     with pytest.warns(UserWarning, match="Skipped 1 mask|without images"):
         assert sf.list_images(tmp_path).labels.tolist() == ["ant", "bee"]
+
+
+def test_drawings_that_are_named_like_masks_stay(tmp_path):
+    found = sf.list_images(fill(tmp_path, "gt/1.png", "lt/1.png", "lt/seg_2.png", pixels=RAMP > 99))
+    assert found.labels.tolist() == ["gt", "lt", "lt"]
+    assert "Kept what may be 2 mask" in found.notes[0]
 
 
 def test_a_wrapping_folder(tmp_path):

@@ -11,6 +11,7 @@ from PIL import Image, ImageOps
 
 import shallowfast as sf
 from image_files import COLOURS, RAMP, class_folders, one, png_that_claims, write
+from shallowfast.io import Preparation, read_all
 
 
 @pytest.mark.parametrize("name", ["PNG", "Jpg", "jpeg", "TIF", "tiff", "bmp", "pgm", "GIF", "WebP"])
@@ -118,6 +119,8 @@ def test_12_bits_in_16_are_not_taken_for_a_dark_picture(tmp_path):
     assert model.predict([write(tmp_path / "full.png", grey * 257)]).shape == (1,)
     with pytest.raises(ValueError, match="at most 12 of its bits"):
         model.predict([write(tmp_path / "twelve.png", grey * 16)])
+    rows = sf.predict_files(model, np.stack([grey * 257, grey * 16, grey * 257]))
+    assert [row.status for row in rows] == ["ok", "error", "ok"]
 
 
 def tiff(folder, pixels, **options):
@@ -159,6 +162,11 @@ def test_tiff_of_unmarked_pages(tmp_path, rng):
     write(tmp_path / "a.tif", RAMP, save_all=True, append_images=[Image.fromarray(RAMP + 1)])
     with pytest.raises(sf.ImageFileError, match="stack of 2 frames"):
         one(tmp_path)
+    write(tmp_path / "a.tif", RAMP, save_all=True, append_images=[Image.fromarray(RAMP[1:])])
+    with pytest.raises(sf.ImageFileError, match="stack of 2 frames"):
+        one(tmp_path)
+    with pytest.raises(sf.ImageFileError, match="stack of 40 frames"):
+        one(tiff(tmp_path, np.zeros((40, 64, 30), np.uint8)))
     with tifffile.TiffWriter(tmp_path / "a.tif") as file:
         file.write(RAMP[::4, ::4], subfiletype=1, metadata=None)
         file.write(RAMP, metadata=None)
@@ -186,6 +194,28 @@ def test_the_fourth_band_of_a_tiff(tmp_path):
     infrared = tiff(tmp_path, np.dstack([COLOURS, RAMP]), extrasamples=["unspecified"])
     assert_array_equal(one(infrared)[..., 3], RAMP)
     assert_array_equal(one(infrared, color="rgb"), COLOURS)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "u2"])
+@pytest.mark.parametrize("n_empty_rows", [0, 16, 24])
+def test_infrared_that_is_marked_as_alpha_stays_a_band(tmp_path, dtype, n_empty_rows):
+    bands = np.dstack([COLOURS, RAMP + 23]).astype(dtype)  # At 8 bits, one pixel saturates.
+    bands[:n_empty_rows, :, 3] = 0
+    assert_array_equal(one(tiff(tmp_path, bands)), bands)
+    assert_array_equal(one(tmp_path, color="rgb"), bands[..., :3])
+
+
+def test_models_of_format_1_blend_any_band_that_is_marked_as_alpha(tmp_path):
+    bands = np.dstack([COLOURS, RAMP])
+    found = read_all(sf.list_images(tiff(tmp_path, bands)), Preparation(coarse_jpeg=True))
+    assert_array_equal(found.images[0], one(write(tmp_path / "a.png", bands)))
+
+
+def test_rare_kinds_of_tiff(tmp_path):
+    deep, levels = RAMP.astype(np.uint16), np.tile(np.arange(2**16, dtype=np.uint16), (3, 1))
+    assert_array_equal(one(tiff(tmp_path, deep, photometric="cfa")), deep)
+    with pytest.raises(sf.ImageFileError, match="16-bit PALETTE"):
+        one(tiff(tmp_path, deep, photometric="palette", colormap=levels))
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
@@ -241,8 +271,12 @@ def test_oversized_files_are_refused_from_the_header(tmp_path):
 @pytest.mark.parametrize("ink", [0, 255])
 def test_a_drawing_in_the_alpha_channel_survives(tmp_path, ink):
     drawing = np.dstack([np.full_like(COLOURS, ink), RAMP])
+    for name in ("a.png", "a.tif"):
+        found = one(write(tmp_path / name, drawing), color="gray")
+        assert_array_equal(found, RAMP if ink else 255 - RAMP)
+    drawing[-1, -1] = 0, 0, 0, 255
     found = one(write(tmp_path / "a.png", drawing), color="gray")
-    assert_array_equal(found, RAMP if ink else 255 - RAMP)
+    assert_array_equal(found[:-1], (RAMP if ink else 255 - RAMP)[:-1])
 
 
 def test_avif_and_heic(tmp_path, monkeypatch):

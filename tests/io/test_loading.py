@@ -82,11 +82,12 @@ def test_a_jpeg_and_its_pixels_shrink_alike(tmp_path, shape, tolerance, options)
     assert errors.max() <= 4 * tolerance  # The encoder pads the last blocks.
 
 
-def test_coarse_jpegs_are_pillows_drafts(tmp_path):
-    path = write(tmp_path / "a.jpg", photograph(427, 641))
+@pytest.mark.parametrize("mode", ["RGB", "CMYK"])
+def test_coarse_jpegs_are_pillows_drafts(tmp_path, mode):
+    path = write(tmp_path / "a.jpg", photograph(427, 641).convert(mode))
     with Image.open(path) as image:
         image.draft(None, (75, 50))
-        wanted = image.resize((60, 50), Image.Resampling.BILINEAR, reducing_gap=3)
+        wanted = image.convert("RGB").resize((60, 50), Image.Resampling.BILINEAR, reducing_gap=3)
     found = read_all(list_images(path), Preparation((50, 60), coarse_jpeg=True))
     assert_array_equal(found.images[0], wanted)
 

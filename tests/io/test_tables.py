@@ -45,6 +45,9 @@ def test_tables_as_spreadsheets_save_them(table, text):
         (b'path,label\nin/a.png,"oak\nin/a.png,ash', "unclosed quote"),
         (b"path,label\nin/a.png,x\n,y", "Row 3 .* no path"),
         (b"path,label\nin/a.png,oak\nin/a.png,Oak.", r"Oak\., and an earlier image has oak"),
+        (b"path,label\nin/a.png,1\nin/a.png,1.0", r"1\.0, and an earlier image has 1\."),
+        (b"z,q\na,x", "may be the header"),
+        (b"key,kind\nz,x", r"No column \(key, kind\).*--images"),
         (b"path,label\nin/c.png,x", r"c\.png \(No such file"),
     ],
 )
@@ -70,6 +73,7 @@ def ids(tmp_path, monkeypatch):
         Path("data", name).write_text(text, "utf-8")
         found = sf.list_images(Path("data", name), **options)
         paths = [Path(path).as_posix().removeprefix("data/") for path in found.paths]
+        assert len(set(paths)) == len(paths)
         return dict(zip(paths, found.require_labels().tolist(), strict=True))
 
     return listed
@@ -85,6 +89,11 @@ def ids(tmp_path, monkeypatch):
         "path,label\ndata/train/0.png,1\ndata/train/1.png,0\ndata/train/2.png,1",
         "train/0.png 1\ntrain/1.png   0\ntrain/2.png 1",
         "0,1\n1,0\n2,1",
+        "0,1\n0.png,1\n1.png,0\n2.png,1",
+        "path,filename,label\n0,0.png,1\n0,1.png,0\n0,2.png,1",
+        "img1,y\n0.png,1\n1.png,0\n2.png,1",
+        '"","img.id","dx"\n"1","0","1"\n"2","1","0"\n"3","2","1"',
+        "image,img_path,label\n7,0.png,1\n8,1.png,0\n9,2.png,1",
         "Photos of 2024\n\nwhat;kind\ntrain/0;1\ntrain/1;0\ntrain/2;1",
         "sep=;\n\ntrain/0.png;1;\ntrain/1.png;0;\ntrain/2.png;1;",
         'id,label,"notes\n(free text)"\n0,1,"one\ntwo"\n1,0,5" wide\n2,1,' + "x" * 200_000,
@@ -95,7 +104,24 @@ def test_the_path_column_is_the_one_that_names_files(ids, text):
     assert ids(text) == {"train/0.png": "1", "train/1.png": "0", "train/2.png": "1"}
 
 
+def test_a_table_takes_the_folder_of_its_name_despite_a_stray_copy(ids):
+    write(Path("data/0.png"), RAMP)
+    found = ids("image,label\n0.png,a\n1.png,b\n2.png,a", "trainLabels.csv")
+    assert list(found) == ["train/0.png", "train/1.png", "train/2.png"]
+
+
+def test_a_name_is_not_cut_at_its_space(ids):
+    write(Path("data/train/my 0.png"), RAMP)
+    with pytest.raises(ValueError, match="quotes around names"):
+        ids("my 0.png 1")
+    assert ids('"my 0.png" 1') == {"train/my 0.png": "1"}
+
+
 def test_one_column_per_class(ids):
+    assert list(ids("path,ant,bee\n0.png,False,True\n1.png,TRUE,0").values()) == ["bee", "ant"]
+    tools = ids("filename,file,hammer,label\n0.png,1,0,0\n1.png,0,1,0\n2.png,0,0,1")
+    assert list(tools.values()) == ["file", "hammer", "label"]
+    assert list(ids("path,label,blurred,dark\n0.png,1,0,0\n1.png,0,1,0").values()) == ["1", "0"]
     assert list(ids("filename, ant, bee\n0.png, 0, 1\n1.png, 1, 0").values()) == ["bee", "ant"]
     with pytest.raises(ValueError, match="filename, ant, bee with --label-column"):
         ids("filename,ant,bee\n0.png,1,1\n1.png,1,0")
@@ -115,7 +141,14 @@ def test_options_settle_what_is_unclear(ids):
 
 def test_a_missing_file_is_not_taken_from_another_folder_or_for_the_header(ids):
     assert list(ids("id,label\n0,a\n2,b", "test.csv")) == ["test/0.png", "2"]
-    assert list(ids("x9,a\n1,b\n2,b")) == ["x9", "train/1.png", "train/2.png"]
+    for name in ("list.csv", "val.csv"):  # That train/ has every name does not make it the one.
+        with pytest.raises(ValueError, match=r"test, train\. .*--images"):
+            ids("id,label\n0,a\n2,b", name)
+    assert list(ids("id,label\n0,a\n2,b", "testing.csv")) == ["test/0.png", "2"]
+    with pytest.raises(ValueError, match=r"Row 1 may be the header.*--path-column x9"):
+        ids("x9,a\n1,b\n2,b")
+    assert list(ids("x9,a\n1,b", path_column="x9")) == ["train/1.png"]
+    assert list(ids("x8,a\nx9,target\n1,a\n2,target"))[:2] == ["x8", "x9"]
     assert list(ids("gone,b\n1,b\n2,b")) == ["gone", "train/1.png", "train/2.png"]
 
 
@@ -125,8 +158,9 @@ def test_an_unclosed_quote_swallows_no_rows(ids, end):
         ids(f'id,label,note\n0,a,"5 inch\n1,b,\n2,b,{end}')
 
 
-def test_missing_values(table):
-    table.write_text("path,label,group\nin/a.png,#N/A,NA\nin/b é.png,NA,7", "utf-8")
+@pytest.mark.parametrize("gap", ["#N/A", "nan", "NULL", "N/A"])
+def test_missing_values(table, gap):
+    table.write_text(f"path,label,group\nin/a.png,{gap},NA\nin/b é.png,NA,7", "utf-8")
     found = sf.list_images(table)
     assert (found.labels.tolist(), found.groups.tolist()) == ([None, "NA"], [None, "7"])
 
