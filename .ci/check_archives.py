@@ -32,7 +32,7 @@ def wheel_faults(path: Path, tracked: list[str]) -> list[str]:
     modules = {name.replace(".pyx", ".so") for name in tracked if name.endswith(".pyx")}
     modules.add("shallowfast/_core.so")
     expected = {
-        *(name for name in tracked if re.fullmatch(r"shallowfast/.*\.pyi?", name)),
+        *(name for name in tracked if re.fullmatch(r"shallowfast/.*\.(pyi?|jinja)", name)),
         *(f"licenses/{name}" for name in tracked if name.startswith("licenses/")),
         *modules,
         *(name.replace(".so", ".pyi") for name in modules),

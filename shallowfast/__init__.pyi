@@ -51,7 +51,12 @@ from .pipeline._pipeline import ImagePipeline as ImagePipeline
 from .pipeline._predictions import Prediction as Prediction
 from .pipeline._predictions import predict_batches as predict_batches
 from .pipeline._predictions import predict_files as predict_files
+from .pipeline._review import Review as Review
+from .pipeline._review_results import review_evaluation as review_evaluation
+from .pipeline._review_results import review_predictions as review_predictions
+from .pipeline._review_training import review_training as review_training
 from .pipeline._training import TrainingSet as TrainingSet
+from .plot._report import write_report as write_report
 from .saving import ModelFileError as ModelFileError
 from .saving import describe as describe
 from .saving import load as load

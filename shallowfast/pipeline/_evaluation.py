@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 
 from shallowfast._data.validation import summarize_validation
-from shallowfast.io import ImageFileError, list_images
+from shallowfast.io import Catalog, ImageFileError, list_images
 from shallowfast.pipeline._pipeline import ImagePipeline, as_text
 from shallowfast.pipeline._predictions import predict_batches
 from shallowfast.pipeline._streaming import Source
@@ -42,6 +42,8 @@ class Evaluation:
     unseen_classes: list[str]  # true classes that the model was not trained on
     failures: dict[str, str]
     n_resized: int
+    catalog: Catalog  # the images of truth and predicted
+    scores: np.ndarray  # as from predict_files, and NaN for an unknown image
 
 
 def evaluate_files(model: BaseEstimator, source: Source, y: ArrayLike | None = None) -> Evaluation:
@@ -87,6 +89,8 @@ def evaluate_files(model: BaseEstimator, source: Source, y: ArrayLike | None = N
         sorted(set(truth.tolist()).difference(known)),
         failures,
         sum(n_resized for _, n_resized in batches),
+        catalog.without(np.flatnonzero(status == "error")),
+        np.array([np.nan if x.label is None else x.score for x in rows if x.error is None]),
     )
 
 

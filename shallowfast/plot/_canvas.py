@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from PIL import Image
 
 from shallowfast._support.text import printable
 
@@ -42,6 +43,15 @@ def show_image(axes: "Axes", pixels: np.ndarray, title: str = "") -> None:
     values = values if values.shape[2] == 3 else values.mean(axis=2)
     values = (values - values.min()) / (np.ptp(values) or 1)
     show(axes, values, title, cmap="gray", vmin=0, vmax=1)
+
+
+def as_picture(pixels: np.ndarray) -> Image.Image:
+    """Return ``(H, W, channels)`` as RGB. Any type but 8 bits is stretched to black and white."""
+    values = pixels if pixels.shape[2] == 3 else pixels.mean(axis=2, dtype=np.float32)
+    if pixels.dtype != np.uint8:
+        values = values.astype(np.float32) - np.float32(values.min())
+        values *= 255 / (values.max() or 1)
+    return Image.fromarray(values.astype(np.uint8)).convert("RGB")
 
 
 def centred_colours(values: np.ndarray) -> dict[str, Any]:
