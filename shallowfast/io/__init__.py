@@ -5,7 +5,6 @@ from shallowfast.io._decoding import Decoded, decode, decode_batches, in_order
 from shallowfast.io._loading import read_all, read_readable
 from shallowfast.io._preparation import (
     CHANNELS,
-    WHITE_OF_BITS,
     Pixels,
     Preparation,
     check_preparation,
@@ -18,7 +17,6 @@ from shallowfast.io._sources import ImageSet, list_images
 
 __all__ = [
     "CHANNELS",
-    "WHITE_OF_BITS",
     "Catalog",
     "Decoded",
     "ImageFileError",

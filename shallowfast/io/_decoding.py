@@ -176,4 +176,6 @@ def _cause(error: Exception) -> str:
         return "it is not a PNG, JPEG, TIFF, BMP, PGM, GIF, WebP, AVIF or HEIC image"
     if isinstance(error, Image.DecompressionBombError | Image.DecompressionBombWarning):
         return TOO_LARGE
+    if isinstance(error, UnicodeEncodeError):
+        return "the locale cannot spell its name. Set PYTHONUTF8=1"
     return getattr(error, "strerror", None) or str(error) or type(error).__name__

@@ -65,14 +65,11 @@ def _jpeg(data: bytes, preparation: Preparation) -> tuple[np.ndarray, Size]:
         raise ValueError(colours)
     orientation = _orientation(data[:_MAX_JPEG_HEADER_BYTES], b"Exif\0\0")
     size = (width, height) if orientation > 4 else (height, width)
-    step = preparation.reduction(size)
+    step, space = preparation.reduction(size), "GRAY" if colours == "Gray" else "RGB"
     if orientation > 1 and (height % step or width % step) and not preparation.coarse_jpeg:
         step = 1  # The blocks would start from another corner than those of the upright image.
     least = (math.ceil(height / step), math.ceil(width / step)) if step > 1 else (0, 0)
-    pixels = simplejpeg.decode_jpeg(
-        data, "GRAY" if colours == "Gray" else "RGB", False, False, *least
-    )
-    return _upright(pixels, orientation), size
+    return _upright(simplejpeg.decode_jpeg(data, space, False, False, *least), orientation), size
 
 
 def _png(data: bytes) -> np.ndarray:
@@ -84,9 +81,8 @@ def _png(data: bytes) -> np.ndarray:
         raise ValueError("the file is truncated or damaged") from None
     if pixels.shape[2] in (2, 4):
         pixels = _opaque(pixels)
-    return _upright(
-        _grey_if_so(pixels) if colour_type == 3 else pixels, _orientation(data, b"eXIf")
-    )
+    pixels = _grey_if_so(pixels) if colour_type == 3 else pixels
+    return _upright(pixels, _orientation(data, b"eXIf"))
 
 
 def _tiff(data: bytes, preparation: Preparation) -> np.ndarray:
@@ -119,9 +115,7 @@ def _tiff(data: bytes, preparation: Preparation) -> np.ndarray:
             if "C" not in axes:
                 with suppress(Image.UnidentifiedImageError):
                     return _pillow(data)
-            raise ValueError(
-                f"it has {page.bitspersample}-bit {kind} pixels. Save it as grey or RGB"
-            )
+            raise ValueError(f"it is {page.bitspersample}-bit {kind}. Save it as grey or RGB")
         pixels = np.moveaxis(series.asarray(maxworkers=1), [*map(axes.index, "YX")], (0, 1))
         pixels = pixels.reshape(sizes["Y"], sizes["X"], -1)
         orientation = page.tags.valueof("Orientation", 1)

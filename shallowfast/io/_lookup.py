@@ -6,6 +6,8 @@ from collections import Counter, defaultdict
 
 from shallowfast.io._folders import Notes, composed, find_images, is_image_name, part_named
 
+CHOOSE_FOLDER = "Choose the images' folder with --images (images= in Python)."
+
 
 class Files:
     """The files that a table may name: by their paths, or by the ends of those under a folder."""
@@ -77,10 +79,8 @@ class Files:
             return {""}
         part = part_named(os.path.basename(self.table))
         if len(alike := {x for x in counts if part and part_named(x) == part}) != 1:
-            raise ValueError(
-                f"Its names fit files in {', '.join(x or '.' for x in sorted(counts)[:5])}. "
-                "Choose the folder with --images (images= in Python)."
-            )
+            where = ", ".join(x or "." for x in sorted(counts)[:5])
+            raise ValueError(f"Its names fit files in {where}. {CHOOSE_FOLDER}")
         return alike
 
 

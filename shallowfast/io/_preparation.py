@@ -14,7 +14,6 @@ from shallowfast._support.checks import check_choice, check_integer, check_pair,
 Size = tuple[int, int]  # height, width
 Pixels = list[np.ndarray] | np.ndarray  # (height, width, channels) images, listed or stacked
 
-WHITE_OF_BITS = {8: 255, 16: 65535}
 CHANNELS = {"gray": 1, "rgb": 3}
 _LUMA = np.array([0.299, 0.587, 0.114])
 _MAX_AUTO_SIDE = 256
@@ -27,7 +26,7 @@ _MAX_REDUCTION = 4  # At an eighth, its rounding moves probabilities up to three
 
 def white_of(dtype: np.dtype) -> int | None:
     """Return the value of white, for the two types that have an agreed one."""
-    return WHITE_OF_BITS.get(8 * dtype.itemsize) if dtype.kind == "u" else None
+    return {1: 255, 2: 65535}.get(dtype.itemsize) if dtype.kind == "u" else None
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from shallowfast._support.text import from_cell
 from shallowfast.io._catalog import Catalog, as_column
 from shallowfast.io._folders import Notes, composed, is_image_name
-from shallowfast.io._lookup import Files
+from shallowfast.io._lookup import CHOOSE_FOLDER, Files
 
 _SEPARATORS = ",;\t| "
 _SAMPLED_LINES = 100
@@ -53,9 +53,9 @@ def read_table(path: str, options: TableOptions, notes: Notes) -> Catalog:
         paths = _path_column(header, columns, files, options.path_column)
         if separator == " " and paths and len(columns) > 2 and not (header or options.path_column):
             raise ValueError("Put quotes around names that hold spaces, or pass --path-column.")
-        for number, name in zip(rows, columns[paths], strict=True):
-            if not name:
-                raise ValueError(f"Row {number} has no path. Fill it in or delete the row.")
+        if "" in columns[paths]:
+            number = list(rows)[columns[paths].index("")]
+            raise ValueError(f"Row {number} has no path. Fill it in or delete the row.")
         found = files.locate(columns[paths], notes)
         group = _named(header, _GROUP_NAMES)
         labels, problem = _labels(header, columns, (paths, group), options.label_column)
@@ -123,37 +123,33 @@ def _header_and_rows(
         known |= {"0", "1"}  # as pandas names columns
     cells = {(i, x) for row in head for i, x in enumerate(row) if _key(x) not in known}
     if not (names := {(i, x) for i, x in cells if files.could_have(x)}):
-        raise ValueError(
-            f"No column ({', '.join(head[0])}) names images in {files.folder or '.'}/. Give "
-            "their folder with --images (images= in Python)."
-        )
+        raise ValueError(f"No column ({', '.join(head[0])}) names images. {CHOOSE_FOLDER}")
     column = statistics.mode(sorted(i for i, _ in names))
     first = next(n for n, row in enumerate(head) if (column, _cell(row, column)) in names)
     # Above the first file are titles, which have one cell, the header and rows of missing files.
     min_cells = min(2, sum(map(bool, head[first])))
-    above = [n for n in range(first) if sum(map(bool, head[n])) >= min_cells]
-    start = max(above, key=lambda n: sum(_key(x) in known for x in head[n]), default=first)
-    header = head[start] if above else []
-    below = [row for row in head[first:] if row != header]
-    if header and _key(name := _cell(header, column)) not in known:
-        lacks_extension = "." not in name and is_image_name(head[first][column])
-        repeats = any(x and x == y for row in below for x, y in zip(header, row, strict=False))
-        if repeats and not lacks_extension:
-            start, header = above[0], []
-        elif not any(_key(x) in known for x in header) and not _differs_in_form(header, below):
-            raise ValueError(
-                f"Row {list(rows)[start]} may be the header, or name a missing file. If it is the "
-                f"header, pass --path-column {name} (path_column= in Python)."
-            )
+    above = [row for row in head[:first] if sum(map(bool, row)) >= min_cells]
+    header = max(above, key=lambda row: sum(_key(x) in known for x in row), default=[])
+    if header and not _is_header(header, [x for x in head[first:] if x != header], column, known):
+        header = []
+    start = head.index(header or [*above, head[first]][0])
     return header, {n: row for n, row in list(rows.items())[start:] if row != header}
 
 
-def _differs_in_form(row: Row, others: list[Row]) -> bool:
-    """Whether a cell lacks the extension or the digit that the rest of its column has."""
-    return any(
-        not has(cell) and all(has(_cell(other, i)) for other in others)
-        for has in (is_image_name, re.compile(r"\d").search)
-        for i, cell in enumerate(row)
+def _is_header(row: Row, data: list[Row], path_column: int, known: set[str]) -> bool:
+    """Tell a header from the row of a missing file, which must not be lost."""
+    name = _cell(row, path_column)
+    if _key(name) in known or ("." not in name and is_image_name(data[0][path_column])):
+        return True
+    if any(x and x == y for other in data for x, y in zip(row, other, strict=False)):
+        return False
+    for i, cell in enumerate(row):  # A known name, or a word above ids or numbers, settles it.
+        is_numbered = all(re.search(r"\d", _cell(other, i)) for other in data)
+        if _key(cell) in known or (is_numbered and not re.search(r"\d", cell)):
+            return True
+    raise ValueError(
+        f"{name} may be the name of a column or of a missing file. For a column, pass "
+        f"--path-column {name} (path_column= in Python)."
     )
 
 

@@ -154,3 +154,10 @@ def test_a_catalog_outlasts_a_change_of_folder(tmp_path, monkeypatch):
     catalog = pickle.loads(pickle.dumps(sf.list_images("in")))
     monkeypatch.chdir("in")
     assert_array_equal(one(catalog), RAMP)
+
+
+def test_a_name_that_the_locale_cannot_spell(tmp_path, monkeypatch):
+    path = write(tmp_path / "é.png", RAMP)
+    monkeypatch.setattr("shallowfast.io._decoding._read_file", lambda x: x.encode("ascii"))
+    with pytest.raises(sf.ImageFileError, match="PYTHONUTF8=1"):
+        one(path)

@@ -46,7 +46,7 @@ def test_tables_as_spreadsheets_save_them(table, text):
         (b"path,label\nin/a.png,x\n,y", "Row 3 .* no path"),
         (b"path,label\nin/a.png,oak\nin/a.png,Oak.", r"Oak\., and an earlier image has oak"),
         (b"path,label\nin/a.png,1\nin/a.png,1.0", r"1\.0, and an earlier image has 1\."),
-        (b"z,q\na,x", "may be the header"),
+        (b"z,q\na,x", "z may be the name of a column"),
         (b"key,kind\nz,x", r"No column \(key, kind\).*--images"),
         (b"path,label\nin/c.png,x", r"c\.png \(No such file"),
     ],
@@ -145,7 +145,7 @@ def test_a_missing_file_is_not_taken_from_another_folder_or_for_the_header(ids):
         with pytest.raises(ValueError, match=r"test, train\. .*--images"):
             ids("id,label\n0,a\n2,b", name)
     assert list(ids("id,label\n0,a\n2,b", "testing.csv")) == ["test/0.png", "2"]
-    with pytest.raises(ValueError, match=r"Row 1 may be the header.*--path-column x9"):
+    with pytest.raises(ValueError, match=r"x9 may be the name of a column.*--path-column x9"):
         ids("x9,a\n1,b\n2,b")
     assert list(ids("x9,a\n1,b", path_column="x9")) == ["train/1.png"]
     assert list(ids("x8,a\nx9,target\n1,a\n2,target"))[:2] == ["x8", "x9"]
