@@ -201,3 +201,18 @@ def project_rows(rows: ndarray, mean: ndarray, weights: ndarray, threads: int) -
 def assign_rows(
     rows: ndarray, weights: ndarray, biases: ndarray, by_magnitude: bool, threads: int
 ) -> tuple[ndarray, ndarray]: ...
+def edge_maps(
+    image: ndarray, filters: ndarray, cell: int | None, black: float | None, threads: int
+) -> tuple[ndarray | None, ndarray]: ...
+def describe_cells(
+    edges: ndarray, colors: ndarray, floor: float, weights: ndarray, biases: ndarray, threads: int
+) -> ndarray: ...
+def gaussian_distances(
+    descriptors: ndarray,
+    places: ndarray,
+    means: ndarray,
+    regions: ndarray,
+    whiteners: ndarray,
+    threads: int,
+) -> ndarray: ...
+def warp(planes: ndarray, matrix: ndarray, height: int, width: int, threads: int) -> ndarray: ...

@@ -12,6 +12,7 @@ void bind_saliency(py::module_& module);
 void bind_runtime(py::module_& module);
 void bind_sparse(py::module_& module);
 void bind_distances(py::module_& module);
+void bind_anomaly(py::module_& module);
 
 }  // namespace sf
 
@@ -27,4 +28,5 @@ PYBIND11_MODULE(_core, module) {
   sf::bind_runtime(module);
   sf::bind_sparse(module);
   sf::bind_distances(module);
+  sf::bind_anomaly(module);
 }
