@@ -11,6 +11,7 @@ from shallowfast.models._classifiers import (
     all_classes,
     best_classes,
 )
+from shallowfast.models._feature_maps import FeatureMaps, feature_maps
 from shallowfast.models._features import Features, ImageFeatures, Projection, Samples
 from shallowfast.models._geometry import SYMMETRIES, Geometry, Symmetry, View
 from shallowfast.models._hash import MAX_POOL_SIZE, Flow, HashModel
@@ -28,6 +29,7 @@ __all__ = [
     "Coding",
     "DualWeights",
     "Ensemble",
+    "FeatureMaps",
     "Features",
     "Flow",
     "Geometry",
@@ -47,6 +49,7 @@ __all__ = [
     "all_classes",
     "batch_area",
     "best_classes",
+    "feature_maps",
     "forward",
     "whiten",
 ]

@@ -24,7 +24,7 @@ from shallowfast._support.checks import (
 from shallowfast._support.errors import ImageError
 from shallowfast._support.memory import require_memory
 from shallowfast._support.threads import thread_count
-from shallowfast._support.types import FilterSizes, Pair, Precision, Seed, Size
+from shallowfast._support.types import FilterSizes, ImagesLike, Pair, Precision, Seed, Size
 from shallowfast.features.pooled._statistics import (
     fold_whitening,
     normalize,
@@ -36,12 +36,14 @@ from shallowfast.features.pooled._statistics import (
 from shallowfast.models import (
     SYMMETRIES,
     Coding,
+    FeatureMaps,
     Geometry,
     Layer,
     PixelScale,
     PooledModel,
     Symmetry,
     batch_area,
+    feature_maps,
     forward,
     whiten,
 )
@@ -135,6 +137,16 @@ class PooledNetwork(ImageNetwork[np.ndarray]):
     def pixel_scale_(self) -> np.ndarray:
         """The lowest and highest pixel at fit, and the median of the images' peaks."""
         return np.array(astuple(self.model_.input.scale)[:3])  # type: ignore[arg-type]
+
+    def feature_maps(self, X: ImagesLike, cell_size: int = 1) -> FeatureMaps:
+        """Return the last layer's features at each position of images of one size.
+
+        With ``cell_size``, they are pooled in squares of so many positions. ``symmetry`` and
+        ``norm`` belong to the pyramid, and do not apply.
+        """
+        pixels = self._read(X).single_array("feature_maps")
+        cell_size = check_integer("cell_size", cell_size)
+        return feature_maps(self.model_, pixels, cell_size, thread_count(self.n_jobs))
 
     def _check_parameters(self) -> tuple[list[tuple[int, Coding]], Geometry]:
         """Return each layer's number of filters and coding, and the geometry."""
