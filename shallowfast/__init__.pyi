@@ -6,6 +6,7 @@ from ._support.errors import ImageError as ImageError
 from ._support.memory import available_memory as available_memory
 from ._support.threads import instruction_set as instruction_set
 from ._support.threads import thread_count as thread_count
+from .anomaly._detector import AnomalyDetector as AnomalyDetector
 from .classify._clustered import ClusteredPLSNetClassifier as ClusteredPLSNetClassifier
 from .classify._neighbors import NearestNeighborClassifier as NearestNeighborClassifier
 from .classify._presets import PRESETS as PRESETS
@@ -63,3 +64,9 @@ from .saving import load as load
 from .saving import save as save
 
 __version__: str
+from .models import FeatureMaps as FeatureMaps
+from .models.anomaly import Inspection as Inspection
+from .pipeline._inspection import DetectorEvaluation as DetectorEvaluation
+from .pipeline._inspection import Verdict as Verdict
+from .pipeline._inspection import evaluate_detector as evaluate_detector
+from .pipeline._inspection import inspect_files as inspect_files

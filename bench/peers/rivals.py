@@ -1,5 +1,7 @@
 """AutoClassifier's rivals in PyTorch: a pretrained ResNet-18, and a small CNN trained here."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 from huggingface_hub import hf_hub_download
@@ -12,7 +14,7 @@ from harness import timed
 _IMAGENET_MEAN, _IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
-class _ResNet18(nn.Module):
+class ResNet18(nn.Module):
     """timm's resnet18.a1_in1k up to its pooled features, with the batch norms folded in."""
 
     def __init__(self, dtype: torch.dtype) -> None:
@@ -35,14 +37,27 @@ class _ResNet18(nn.Module):
         filters, bias = self.weights[name]
         return functional.conv2d(x, filters, bias, stride, filters.shape[2] // 2)
 
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
+    def layers(self, x: torch.Tensor) -> Iterator[torch.Tensor]:
+        """Yield the output of each of the four layers."""
         x = functional.max_pool2d(self._convolve(x, "conv1", 2), 3, 2, 1).relu_()
         for layer, block in np.ndindex(4, 2):
             name, stride = f"layer{layer + 1}.{block}", 2 if layer and not block else 1
             inner = self._convolve(x, f"{name}.conv1", stride).relu_()
             shortcut = self._convolve(x, f"{name}.downsample.0", 2) if stride == 2 else x
             x = self._convolve(inner, f"{name}.conv2").add_(shortcut).relu_()
-        return x.mean(dim=(2, 3))
+            if block:
+                yield x
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return list(self.layers(x))[-1].mean(dim=(2, 3))
+
+
+def standardized(x: torch.Tensor) -> torch.Tensor:
+    """Scale 8-bit ``(n, 1 or 3, H, W)`` as the ResNet was trained."""
+    mean, deviation = (
+        255 * torch.tensor(y)[:, None, None] for y in (_IMAGENET_MEAN, _IMAGENET_DEVIATION)
+    )
+    return (x - mean) / deviation
 
 
 class ResNetEmbedding:
@@ -51,23 +66,20 @@ class ResNetEmbedding:
     def __init__(self, sample: np.ndarray, enlarge: int) -> None:
         self.enlarge, seconds = enlarge, {}
         for self.dtype in (torch.float32, torch.bfloat16):
-            self.network = _ResNet18(self.dtype)
+            self.network = ResNet18(self.dtype)
             self(sample)
             seconds[self.dtype] = timed(lambda: self(sample))[0]
         self.dtype = min(seconds, key=seconds.__getitem__)
-        self.network = _ResNet18(self.dtype)
+        self.network = ResNet18(self.dtype)
 
     @torch.inference_mode()
     def __call__(self, X: np.ndarray) -> np.ndarray:
-        mean, deviation = (
-            255 * torch.tensor(x)[:, None, None] for x in (_IMAGENET_MEAN, _IMAGENET_DEVIATION)
-        )
         parts = []
         for batch in torch.from_numpy(X.reshape(*X.shape[:3], -1)).split(16):
             x = batch.permute(0, 3, 1, 2).float()
             if self.enlarge > 1:
                 x = functional.interpolate(x, scale_factor=self.enlarge, mode="bilinear")
-            x = ((x - mean) / deviation).to(self.dtype, memory_format=torch.channels_last)
+            x = standardized(x).to(self.dtype, memory_format=torch.channels_last)
             parts.append(functional.normalize(self.network(x).float()))
         return torch.cat(parts).numpy()
 

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 import shallowfast as sf
+from shallowfast.cli import _detector as detector
 from shallowfast.cli import _options as opt
 from shallowfast.cli import _output as out
 from shallowfast.cli._errors import SOME_IMAGES_FAILED
@@ -18,7 +19,11 @@ def evaluate(
     data: opt.Data,
     labels: opt.Labels = None,
     picture: Annotated[
-        Path | None, typer.Option("--plot", metavar="FILE.png", help="Draw the confusion matrix.")
+        Path | None,
+        typer.Option("--plot", metavar="FILE.png", help="Draw the confusions or scores."),
+    ] = None,
+    good: Annotated[
+        str | None, typer.Option(metavar="LABEL", help="For a detector: the label of good parts.")
     ] = None,
     images: opt.Images = None,
     path_column: opt.PathColumn = None,
@@ -26,15 +31,29 @@ def evaluate(
     jobs: opt.Jobs = None,
     as_json: opt.Json = False,
 ) -> None:
-    """Report accuracy by class, and the confusion matrix."""
+    """Report accuracy by class, and the confusion matrix.
+
+    For a detector, report the AUROC, misses and false alarms. DATA may then be a folder that has
+    train/good, test and ground_truth, whose masks give the pixel AUROC.
+    """
     if picture:
         out.check_destination(picture, [model, *data])
     pipeline = opt.open_model(model, jobs)
+    if is_detector := detector.is_detector(pipeline):
+        data = detector.part_of(data, "test")
+    elif good is not None:
+        raise ValueError("--good is for detectors, and this model is a classifier.")
     catalog = opt.open_data(data, images, path_column, label_column)
+    if is_detector:
+        found = sf.evaluate_detector(pipeline, catalog.labelled(labels), good=good)
+        n_failed = _note_failures(found.failures)
+        detector.say_evaluation(found, as_json)
+        if picture:
+            out.write_picture(sf.plot.score_histogram(found.good_scores, found.bad_scores), picture)
+        raise typer.Exit(SOME_IMAGES_FAILED if n_failed else 0)
     result = sf.evaluate_files(pipeline, catalog.labelled(labels))
     opt.note_resizing(pipeline, result.n_resized)
-    if n_failed := out.note_failures(result.failures.items()):
-        out.note(f"The figures leave out {out.count(n_failed, 'image')} that failed.")
+    n_failed = _note_failures(result.failures)
     if unseen := out.some_of(result.unseen_classes):
         out.note(f"The model has never seen these classes, and gets them all wrong: {unseen}")
     if as_json:
@@ -49,6 +68,12 @@ def evaluate(
         out.write_picture(sf.plot.confusion_matrix(result.truth, result.predicted), picture)
     if n_failed:
         raise typer.Exit(SOME_IMAGES_FAILED)
+
+
+def _note_failures(failures: dict[str, str]) -> int:
+    if n_failed := out.note_failures(failures.items()):
+        out.note(f"The figures leave out {out.count(n_failed, 'image')} that failed.")
+    return n_failed
 
 
 def _say_figures(result: "sf.Evaluation") -> None:

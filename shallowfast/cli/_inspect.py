@@ -5,6 +5,7 @@ import typer
 
 import shallowfast as sf
 from shallowfast.cli import _options as opt
+from shallowfast.cli._detector import is_detector
 from shallowfast.cli._output import one_line, say_json, say_table, size_text, some_of, write_picture
 
 
@@ -25,7 +26,8 @@ def inspect(
     """Describe a saved model, and draw what it has learned.
 
     --plot draws the filters. With DATA it adds the first image's codes, saliency and evidence for
-    its class, and for labelled images a scatter of their features.
+    its class, and for labelled images a scatter of their features. For a detector it draws the
+    scores of the training images, and the first image's heat map.
     """
     if data and folder is None:
         raise typer.BadParameter("DATA is only used for pictures.", param_hint="--plot")
@@ -55,11 +57,12 @@ def inspect(
         }
         return say_json(facts)
     names = f"{len(classes):,}: {some_of(classes)}"
+    no_classes = "pass, fail" if is_detector(pipeline) else "none: it only extracts features"
     saved = f"format {header['format_version']}, saved by shallowfast {header['release']}"
     rows = [
         ("Model", one_line(estimator)),
         *(("", line) for line in report),
-        ("Classes", names if classes else "none: it only extracts features"),
+        ("Classes", names if classes else no_classes),
         ("Input", pipeline.preparation_.describe()),
         ("File", f"{size_text(n_bytes)}, {saved}"),
         *(("Picture", str(path)) for path in pictures),

@@ -3,7 +3,7 @@
 import ast
 import difflib
 
-from sklearn.base import BaseEstimator, is_classifier
+from sklearn.base import BaseEstimator, is_classifier, is_outlier_detector
 from sklearn.utils import get_tags
 
 import shallowfast as sf
@@ -46,7 +46,7 @@ def _as_classifier(estimator: BaseEstimator) -> BaseEstimator:
     is_projection = get_tags(estimator).input_tags.two_d_array
     if estimator.get_params().get("net", False) is None:
         estimator.set_params(net=sf.PCANet(grid=(4, 4)))
-    if is_classifier(estimator):
+    if is_classifier(estimator) or is_outlier_detector(estimator):
         return estimator
     return (sf.NearestNeighborClassifier if is_projection else sf.ShallowClassifier)(estimator)
 

@@ -2,7 +2,7 @@ import json
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Annotated
@@ -13,11 +13,13 @@ import shallowfast as sf
 from shallowfast._support.atomic import atomic_write
 from shallowfast._support.progress import duration, write_above_bars
 from shallowfast._support.text import csv_text
+from shallowfast.cli import _detector as detector
 from shallowfast.cli import _options as opt
 from shallowfast.cli import _output as out
 from shallowfast.cli._errors import SOME_IMAGES_FAILED
 
 _COLUMNS = ("path", "label", "score", "status", "error")
+_BOX_COLUMNS = ("left", "top", "right", "bottom")
 _SUMMARY = {"review": "to review", "unknown": "unknown", "error": "failed"}
 
 
@@ -29,6 +31,9 @@ def predict(
     ] = None,
     reject_below: Annotated[
         float | None, typer.Option(metavar="SCORE", help="Give lower scores the status 'review'.")
+    ] = None,
+    maps: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="For a detector: write heat maps here.")
     ] = None,
     bom: Annotated[
         bool, typer.Option("--bom", help="Begin the CSV with the mark by which Excel knows UTF-8.")
@@ -46,21 +51,34 @@ def predict(
     gives one, and otherwise its lead over the runner-up, where 0 is a tie. An image like none in
     training gets the status 'unknown' and no label. One that cannot be read gets the status
     'error', and the exit code is then 3.
+
+    A detector's label is 'pass' or, with a score above 1, 'fail'. Its further columns
+    left,top,right,bottom are the box around the worst spot.
     """
     if output:
         out.check_destination(output, [model, *data])
     pipeline = opt.open_model(model, jobs)
+    if is_detector := detector.is_detector(pipeline):
+        data = detector.part_of(data, "test")
+        if reject_below is not None:
+            raise ValueError("--reject-below is for classifiers. A detector fails scores above 1.")
+    elif maps:
+        raise ValueError("--maps is for detectors. inspect --plot draws a classifier's evidence.")
     catalog = opt.open_data(data, images, path_column, label_column)
     if output is None and out.output_is_piped():  # The reader may write to the same terminal.
         pipeline.set_params(verbose=False)
-    header = "" if as_json else "\ufeff" * bom + csv_text([_COLUMNS])
+    columns = _COLUMNS + _BOX_COLUMNS * is_detector
+    header = "" if as_json else "\ufeff" * bom + csv_text([columns])
     start, n_resized, tally = time.perf_counter(), 0, Counter[str]()
-    batches = sf.predict_batches(pipeline, catalog, scheduler=scheduler)
+    if is_detector:
+        batches = detector.verdict_batches(pipeline, catalog, scheduler, maps)
+    else:
+        batches = _label_batches(pipeline, catalog, scheduler, reject_below)
     with _writer(output) as write, closing(batches):
-        for predictions, resized in batches:
-            rows = [_row(prediction, reject_below) for prediction in predictions]
-            write(header + ("".join(map(_json_line, rows)) if as_json else csv_text(rows)))
-            out.note_failures(((x.path, x.error) for x in predictions if x.error), tally["error"])
+        for rows, resized in batches:
+            lines = (json.dumps(dict(zip(columns, row, strict=True))) + "\n" for row in rows)
+            write(header + ("".join(lines) if as_json else csv_text(rows)))
+            out.note_failures(((row[0], row[4]) for row in rows if row[4]), tally["error"])
             tally.update(row[3] for row in rows)
             header, n_resized = "", n_resized + resized
         if tally["error"] == len(catalog) and output and output.exists():
@@ -81,8 +99,12 @@ def _row(x: "sf.Prediction", threshold: float | None) -> tuple[str, object, obje
     return x.path, x.label, score, "review" if is_doubtful else status, x.error
 
 
-def _json_line(row: tuple[object, ...]) -> str:
-    return json.dumps(dict(zip(_COLUMNS, row, strict=True))) + "\n"
+def _label_batches(
+    pipeline: "sf.ImagePipeline", catalog: "sf.Catalog", scheduler: str | None, limit: float | None
+) -> Generator[tuple[list[tuple], int], None, None]:
+    with closing(sf.predict_batches(pipeline, catalog, scheduler=scheduler)) as batches:
+        for predictions, n_resized in batches:
+            yield [_row(prediction, limit) for prediction in predictions], n_resized
 
 
 @contextmanager

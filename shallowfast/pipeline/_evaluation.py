@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, is_outlier_detector
 
 from shallowfast._data.validation import summarize_validation
 from shallowfast.io import Catalog, ImageFileError, list_images
@@ -49,6 +49,8 @@ class Evaluation:
 def evaluate_files(model: BaseEstimator, source: Source, y: ArrayLike | None = None) -> Evaluation:
     """Compare a classifier's labels with ``y``, or else with the source's own, as text."""
     model, catalog = ImagePipeline.from_fitted(model), list_images(source).labelled(y)
+    if is_outlier_detector(model):
+        raise ValueError("This model is a detector. Use evaluate_detector.")
     truth = as_text(catalog.require_labels())
     known = as_text(model.classes_).tolist() if hasattr(model, "classes_") else []
     if known and set(known).isdisjoint(truth.tolist()):

@@ -61,6 +61,7 @@ class ImagePipeline(MetaEstimatorMixin, TransformerMixin, Estimator):
         An int shrinks images whose longer side exceeds it, and keeps their aspect ratio. A pair is
         an exact size. None never resizes. ``"auto"`` shrinks training images to 256 pixels per
         side, or as many as the estimator has a use for, and brings later images to their size.
+        For a detector it is None.
     crop : bool, default=False
         Reach an exact size by cutting the edges off rather than by stretching. An int ``size``
         then stands for a square.
@@ -271,6 +272,11 @@ class ImagePipeline(MetaEstimatorMixin, TransformerMixin, Estimator):
     def decision_function(self, X: Source) -> np.ndarray:
         """Return the estimator's scores."""
         return self._collect("decision_function", X)
+
+    @available_if(_inner_has("score_samples"))
+    def score_samples(self, X: Source) -> np.ndarray:
+        """Return a detector's scores, higher for normal images. `inspect_files` also locates."""
+        return self._collect("score_samples", X)
 
     @available_if(_flags_unknown)
     def is_unknown(self, X: Source) -> np.ndarray:

@@ -5,7 +5,7 @@ from contextlib import closing
 from typing import Literal, NamedTuple
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, is_outlier_detector
 
 from shallowfast.io import list_images
 from shallowfast.pipeline._pipeline import ImagePipeline, is_uniform
@@ -33,6 +33,7 @@ def predict_files(
     ``score`` is the label's probability if the model has ``predict_proba``. Otherwise it is the
     margin: by how much the label's ``decision_function`` leads that of the runner-up. An image for
     which the model's ``is_unknown`` is true has the label None, and the score of a blind guess.
+    A detector's label is "pass" or, with a score above 1, "fail".
 
     Parameters
     ----------
@@ -72,6 +73,8 @@ def predict_batches(
 
 def _decide(model: ImagePipeline, method: str, values: np.ndarray) -> list[tuple[str, float]]:
     """Return each row's label and score."""
+    if is_outlier_detector(model):
+        return [("fail" if x < 0 else "pass", 1 - x) for x in values.tolist()]
     if values.ndim == 1:  # two classes
         values = np.column_stack([np.zeros_like(values), values])
     runner_up, best = np.partition(values, -2, axis=1)[:, -2:].T

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import BaseEstimator, clone, is_outlier_detector
 
 import shallowfast.io as io
 from shallowfast._base import composition
@@ -20,6 +20,7 @@ from shallowfast._data.validation import Validation, summarize_validation
 from shallowfast._support.errors import ImageError
 from shallowfast._support.threads import thread_count, using_jobs
 from shallowfast.io import Catalog, Decoded, Pixels, Preparation, count_sizes, for_estimator
+from shallowfast.pipeline._parts import training_parts
 from shallowfast.pipeline._routing import fit_routed
 from shallowfast.pipeline._streaming import take
 
@@ -69,6 +70,10 @@ def read(
     model: "ImagePipeline", catalog: Catalog, unlabeled: Catalog | None, weights: ArrayLike | None
 ) -> TrainingSet:
     weights = None if weights is None else check_sample_weight(weights, len(catalog))
+    if is_outlier_detector(model.estimator):
+        # A defect may be a few pixels wide, so fewer images are better than smaller ones.
+        model = clone(model).set_params(size=None if model.size == "auto" else model.size)
+        catalog = training_parts(catalog, io.check_preparation(model.size, model.crop, None))
     catalogs = [catalog] if unlabeled is None else [catalog, unlabeled]
     if not any(getattr(x, "image_shape", 0) for x in composition.image_readers(model.estimator)):
         catalog.require_channels_last()

@@ -7,8 +7,10 @@ from sklearn.base import BaseEstimator
 
 from shallowfast._base import composition
 from shallowfast._base.network import ImageNetwork
+from shallowfast.anomaly import AnomalyDetector
 from shallowfast.io import for_estimator, list_images, read_all
 from shallowfast.pipeline import ImagePipeline, Source
+from shallowfast.plot._anomalies import anomalies, score_histogram
 from shallowfast.plot._attribution import has_evidence
 from shallowfast.plot._charts import coefficients, mds
 from shallowfast.plot._maps import codes, evidence, filters, saliency
@@ -26,6 +28,11 @@ def overview(model: BaseEstimator, source: Source | None = None) -> Iterator[tup
     """
     pipeline = ImagePipeline.from_fitted(model)
     estimator = pipeline.estimator_
+    if isinstance(estimator, AnomalyDetector):
+        yield "scores", score_histogram(estimator.good_scores_, estimator.bad_scores_)
+        if source is not None:
+            yield "anomalies", anomalies(pipeline, list_images(source)[:1])
+        return
     if any(isinstance(x, ImageNetwork) for x in composition.image_readers(estimator)):
         yield "filters", filters(estimator)
     if source is None:

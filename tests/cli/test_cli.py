@@ -313,7 +313,7 @@ def test_pictures():
     ("command", "cause"),
     [
         ("train nowhere -o new", "nowhere: No such file"),
-        ("train train/ash -o new", "no labels"),
+        ("train train/ash -o new -m pcanet", "no labels"),
         ("train train -o nowhere/new", "not a folder"),
         ("train train -o test", "is a folder"),
         ("train train -o new -m pcanett", "Did you mean PCANet"),

@@ -11,7 +11,7 @@ from unittest import mock
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import is_classifier
+from sklearn.base import is_classifier, is_outlier_detector
 from sklearn.frozen import FrozenEstimator
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
@@ -19,6 +19,7 @@ from sklearn.svm import LinearSVC
 
 import oracles
 import shallowfast as sf
+from shallowfast.anomaly import _detector, _references
 from shallowfast.classify.auto import _efforts
 from shallowfast.classify.svm import _plan
 from shallowfast.features import _whitening
@@ -77,7 +78,22 @@ def small_automatic_model():
         return fit(sf.AutoClassifier("fast"), DITHERED, NAMES)
 
 
+def small_detector():
+    """It aligns a blob that shifts, with few enough prototypes and regions for a small file."""
+    rng, blob = np.random.default_rng(0), np.zeros((12, 12))
+    blob[4:8, 4:7], blob[4, 7:9] = 90, 50
+    X = np.array([np.roll(blob, rng.integers(-2, 3, 2), (0, 1)) for _ in range(30)])
+    X = X + rng.normal(40, 3, X.shape)
+    effort = {"fast": _detector.EFFORTS["fast"]._replace(n_prototypes=2)}
+    with (
+        mock.patch.dict(_detector.EFFORTS, effort),
+        mock.patch.object(_references, "_REGIONS_PER_SIDE", 1),
+    ):
+        return fit(sf.AnomalyDetector("fast"), X.astype(np.float32), np.where(np.arange(30), 1, -1))
+
+
 RECIPES = {
+    "detector": small_detector,
     "pcanet": lambda: fit(sf.PCANet(**HASH, block_size=4), COLOUR),
     "randnet": lambda: fit(sf.RandNet((2, 9), 4, grid=1)),
     "dctnet": lambda: fit(sf.DCTNet(**HASH, image_shape=(10, -1)), DITHERED.reshape(30, -1)),
@@ -144,6 +160,7 @@ def example(name):
 
 def outputs(model, X):
     methods = ["predict", "decision_function", "predict_proba"] if is_classifier(model) else []
+    methods += ["score_samples", "anomaly_map"] * is_outlier_detector(model)
     results = {
         method: getattr(model, method)(X)
         for method in methods or ["transform"]
