@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageChops
 from sklearn.datasets import load_sample_images
 
 import shallowfast as sf
-from harness import Bench, in_fresh_process, median_seconds
+from harness import Bench, MissingDataError, in_fresh_process, median_seconds
 from shallowfast._support.ranges import split
 from shallowfast.cli import app
 
@@ -115,6 +115,33 @@ def beside_opencv(bench: Bench) -> None:
         _decode(bench, f"{width}×{height} to 256", images, count, "jpg", size)
 
 
+def jpeg_and_pixels(bench: Bench) -> None:
+    """How far the decoder's shortcut moves probabilities, on tiled and enlarged photographs."""
+    for name, size, tiles, subsampling in (
+        ("inspection/bottle/test", (1450, 1450), 1, "4:2:0"),
+        ("photos/blood_cells", (1920, 1080), 2, "4:2:0"),
+        ("photos/scenes", (2016, 1512), 3, "4:4:4"),
+        ("photos/scenes", (4000, 3000), 1, "4:2:0"),
+    ):
+        if bench.folder is None or not (bench.folder / name).is_dir():
+            raise MissingDataError(name)
+        data = sf.load_images(sf.list_images(bench.folder / name).sample(56), size=None)
+        noise = np.random.default_rng(0).integers(0, 7, (*size[::-1], 3), np.uint8)
+        with _scratch() as root:
+            paths = [root / f"{i}.jpg" for i in range(len(data))]
+            for image, path in zip(data.images, paths, strict=True):
+                large = Image.fromarray(np.tile(image, (tiles, tiles, 1))).resize(size)
+                noisy = ImageChops.add(large, Image.fromarray(noise))
+                noisy.save(path, quality=90, subsampling=subsampling)
+            for side in (256, 64):
+                model = sf.ImagePipeline(sf.AutoClassifier("fast"), side)
+                model.fit(paths[::2], data.labels[::2])
+                pixels = [model.predict_proba(np.asarray(Image.open(x)))[0] for x in paths[1::2]]
+                gaps = abs(model.predict_proba(paths[1::2]) - pixels).max(axis=1)
+                title = f"{name} at {size[0]}×{size[1]}, size {side}"
+                bench.record(title, median=np.median(gaps), largest=gaps.max())
+
+
 def _compare(bench: Bench, name: str, root: Path, model: sf.ImagePipeline) -> None:
     images = sf.load_images(root / "in").images
     _predict(root, "in")
@@ -190,4 +217,4 @@ def start_up(bench: Bench) -> None:
         bench.record("A new process", help_s=help_s, predict_one_s=predict_s)
 
 
-CASES = [beside_opencv, small_jpegs, larger_jpegs, photographs, memory, start_up]
+CASES = [beside_opencv, jpeg_and_pixels, small_jpegs, larger_jpegs, photographs, memory, start_up]
