@@ -6,6 +6,7 @@ A class's only group is never held out, since nothing else could teach that clas
 import numpy as np
 
 NEVER_HELD = -1
+_MIN_SAMPLED_PER_CLASS = 4
 
 
 def assign_folds(
@@ -27,6 +28,24 @@ def hold_out(
     sizes = np.bincount(classes)[classes]
     quotas = np.minimum(np.maximum(np.rint(share * sizes), 1), sizes - 1)
     return np.isin(groups, order[ranks_within(classes) < quotas])
+
+
+def sample_evenly(
+    labels: np.ndarray, groups: np.ndarray, count: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Draw rows as evenly from the classes as they allow, and within each from its groups."""
+    order = rng.permutation(len(labels))
+    # One image of every group and class comes before a second image of any.
+    repeats = ranks_within(groups[order] * (labels.max() + 1) + labels[order])
+    order = order[np.argsort(repeats, kind="stable")]
+    # Of very many classes only some take part, those that can be validated first.
+    classes = rng.permutation(labels.max() + 1)
+    classes = classes[
+        np.argsort(-np.bincount(labels).clip(0, _MIN_SAMPLED_PER_CLASS)[classes], kind="stable")
+    ]
+    if len(labels) > count:
+        order = order[np.isin(labels[order], classes[: count // _MIN_SAMPLED_PER_CLASS])]
+    return np.sort(order[np.argsort(ranks_within(labels[order]), kind="stable")[:count]])
 
 
 def is_alone(labels: np.ndarray, groups: np.ndarray) -> np.ndarray:

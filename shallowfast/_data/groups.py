@@ -1,6 +1,6 @@
 """Which images must stay together in validation: those of one group, and copies."""
 
-import zlib
+import hashlib
 from typing import NamedTuple
 
 import numpy as np
@@ -34,7 +34,6 @@ def find_groups(
     given = rows if groups is None else first_of_group(groups, len(images))
     labels = 0 * rows if labels is None else np.unique(labels, return_inverse=True)[1]
     images.require_finite()
-    # A chance collision of checksums only keeps two more images together.
     exact = np.unique(images.map(_checksums, 2**20), return_inverse=True)[1]
     with serial_blas():
         near = join_near_copies(images, exact, labels, threads)
@@ -58,7 +57,7 @@ def first_of_group(groups: ArrayLike, n_images: int) -> np.ndarray:
 
 
 def _checksums(pixels: np.ndarray) -> np.ndarray:
-    return np.array([zlib.crc32(np.ascontiguousarray(image).data) for image in pixels])
+    return np.array([hashlib.sha256(np.ascontiguousarray(x).data).digest() for x in pixels])
 
 
 def _first_of_key(keys: np.ndarray) -> np.ndarray:

@@ -17,7 +17,8 @@ from shallowfast.models._geometry import SYMMETRIES, Geometry, Symmetry, View
 from shallowfast.models._hash import MAX_POOL_SIZE, Flow, HashModel
 from shallowfast.models._input import ImageInput, PixelScale
 from shallowfast.models._layer import Coding, Layer, whiten
-from shallowfast.models._pooled import PooledModel, batch_area, forward
+from shallowfast.models._novelty import NoveltyTest, Subspace, pixel_statistics
+from shallowfast.models._pooled import PooledModel, batch_area, forward, prepare
 from shallowfast.models._weights import CodeRows, DualWeights, PanelWeights, Weights
 
 __all__ = [
@@ -38,11 +39,13 @@ __all__ = [
     "ImageInput",
     "Layer",
     "LinearClassifier",
+    "NoveltyTest",
     "PanelWeights",
     "PixelScale",
     "PooledModel",
     "Projection",
     "Samples",
+    "Subspace",
     "Symmetry",
     "View",
     "Weights",
@@ -51,5 +54,7 @@ __all__ = [
     "best_classes",
     "feature_maps",
     "forward",
+    "pixel_statistics",
+    "prepare",
     "whiten",
 ]

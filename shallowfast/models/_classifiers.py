@@ -1,13 +1,16 @@
 """The last steps of a classifier: scoring, combining members and calibrating."""
 
+import functools
 from typing import Any, Literal
 
 import numpy as np
 
+from shallowfast._linalg.matrices import Matrix
 from shallowfast._support.checks import check_number
 from shallowfast._support.expect import FLOATS, expect, expect_array
 from shallowfast._support.model import Model
 from shallowfast.models._features import Features
+from shallowfast.models._novelty import NoveltyTest, Subspace
 from shallowfast.models._weights import Weights
 
 
@@ -130,11 +133,17 @@ class CalibratedClassifier(Classifier):
     linear: LinearClassifier
     gain: float
     offsets: np.ndarray
+    novelty: NoveltyTest | None = None  # without one, no image is unknown
 
     def validate(self) -> None:
         expect(np.array_equal(self.linear.classes, self.classes), "the SVM has other classes")
         check_number("gain", self.gain)
         expect_array("offsets", self.offsets, FLOATS, self.n_scores)
+        if self.novelty is not None:
+            expect(not self.linear.flip, "the test for unknown images takes no mirror images")
+            for features, own in zip(self.linear.features, self.novelty.subspaces, strict=True):
+                is_feature = (own.columns >= 0) & (own.columns < (features.n_outputs or 0))
+                expect(is_feature.all(), "the test for unknown images reads other features")
 
     @property
     def has_evidence(self) -> bool:
@@ -144,10 +153,32 @@ class CalibratedClassifier(Classifier):
         images = self.linear.features[0].read(X)
         return self.gain * self.linear.scores(images, threads, verbose) + self.offsets
 
-    def probabilities(self, X: Any, threads: int, verbose: bool = False) -> np.ndarray:
-        scores = all_classes(self.scores(X, threads, verbose))
+    def assess(self, X: Any, threads: int, verbose: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """Return the probabilities, and which images are unknown. Theirs are uniform."""
+        linear, images = self.linear, self.linear.features[0].read(X)
+        if self.novelty is None:
+            scores, is_unknown = (
+                linear.scores(images, threads, verbose),
+                np.zeros(len(images), bool),
+            )
+        else:
+            scores, distances = linear.intercept, np.zeros(len(images))
+            for features, weights, subspace in zip(
+                linear.features, linear.weights, self.novelty.subspaces, strict=True
+            ):
+                measure = functools.partial(_scores_and_distance, weights, subspace)
+                found = features.apply(measure, features.read(images), threads, verbose)
+                scores, distances = scores + found[:, : self.n_scores], distances + found[:, -1]
+            is_unknown = self.novelty.flags(images, distances)
+        scores = all_classes(self.gain * scores + self.offsets)
         odds = np.exp(scores - scores.max(axis=1, keepdims=True))
-        return odds / odds.sum(axis=1, keepdims=True)
+        # A lead of a few rounding errors keeps the predicted class the most probable one.
+        odds[is_unknown] = 1 + 1e-14 * (odds[is_unknown] == 1)
+        return odds / odds.sum(axis=1, keepdims=True), is_unknown
 
     def evidence(self, mix: np.ndarray, X: Any, threads: int) -> np.ndarray:
         return self.gain * self.linear.evidence(mix, X, threads)
+
+
+def _scores_and_distance(weights: Weights, subspace: Subspace, matrix: Matrix) -> np.ndarray:
+    return np.column_stack([weights.score(matrix), subspace.distances(matrix)])

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shallowfast._data.windows import Windows, resample
+from shallowfast._data.windows import Windows
 from shallowfast._support.memory import require_memory
 from shallowfast.models._geometry import SYMMETRIES
-from shallowfast.models._pooled import PooledModel, forward
+from shallowfast.models._pooled import PooledModel, forward, prepare
 
 _VALUES_PER_BAND = 2**22
 
@@ -42,7 +42,7 @@ def feature_maps(
         return Windows(np.arange(count) * cell_size, weights)
 
     for image, out in zip(pixels, values, strict=True):
-        resampled = resample(image[None], size, threads)
+        resampled = prepare(geometry, image[None], model.normalize_exposure, threads)
         maps = forward(geometry, model.layers[:-1], resampled, SYMMETRIES[None], threads)[0][0]
         for top in range(0, rows, band):
             part, step = out[top : top + band], layer.stride[0] * cell_size

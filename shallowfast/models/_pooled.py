@@ -38,6 +38,7 @@ class PooledModel(ImageFeatures):
     precision: Precision  # in which a classifier keeps the features
     unit_length: bool
     standard: tuple[np.ndarray, np.ndarray] | None = None  # each feature's mean and scale
+    normalize_exposure: bool = False
 
     def validate(self) -> None:
         check_integer("subsample", self.subsample)
@@ -125,7 +126,7 @@ class PooledModel(ImageFeatures):
         self, pixels: np.ndarray, out: np.ndarray, steps: np.ndarray | None, threads: int
     ) -> None:
         geometry = self.geometry
-        pixels = resample(pixels, geometry.input_size(*pixels.shape[1:3]), threads)
+        pixels = prepare(geometry, pixels, self.normalize_exposure, threads)
         views = forward(geometry, self.layers[:-1], pixels, SYMMETRIES[self.symmetry], threads)
         self.layers[-1].pool(
             views,
@@ -140,7 +141,7 @@ class PooledModel(ImageFeatures):
     def evidence(self, weights: np.ndarray, image: Images, threads: int) -> np.ndarray:
         geometry, views = self.geometry, SYMMETRIES[self.symmetry]
         original = image.single_array("Evidence")
-        pixels = resample(original, geometry.input_size(*original.shape[1:3]), threads)
+        pixels = prepare(geometry, original, self.normalize_exposure, threads)
         inputs = forward(geometry, self.layers[:-1], pixels, views, threads)
         # The features are a scaled mean over the views, so each view has an exact share of them.
         pooled = np.empty((len(views), 1, self.n_outputs), np.float32)
@@ -160,6 +161,22 @@ class PooledModel(ImageFeatures):
             shares = evidence_of_view(geometry, self.layers[-1], maps, own, size, threads)
             total += view.undo(shares[None])[0]
         return total
+
+
+def prepare(
+    geometry: Geometry, pixels: np.ndarray, normalize_exposure: bool, threads: int
+) -> np.ndarray:
+    """Resample a batch and, if asked, divide each image by its root mean square."""
+    resampled = resample(pixels, geometry.input_size(*pixels.shape[1:3]), threads)
+    if not normalize_exposure:
+        return resampled
+    if resampled is pixels:
+        resampled = pixels.astype(np.float32, order="C")
+        values = resampled.reshape(len(pixels), -1)
+    else:  # Resampling returns new planes, one per channel.
+        values = resampled.transpose(0, 3, 1, 2).reshape(len(pixels), -1)
+    values *= (np.vecdot(values, values)[:, None] / values.shape[1] + 1e-36) ** -0.5
+    return resampled
 
 
 def forward(

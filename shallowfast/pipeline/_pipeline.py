@@ -325,7 +325,7 @@ class ImagePipeline(MetaEstimatorMixin, TransformerMixin, Estimator):
 
 def is_uniform(probabilities: np.ndarray) -> np.ndarray:
     """Mark the rows by which an estimator that has ``is_unknown`` flags an image."""
-    return (probabilities == probabilities[:, :1]).all(axis=1)
+    return np.ptp(probabilities, axis=1) < 1e-13
 
 
 def as_text(labels: np.ndarray) -> np.ndarray:

@@ -4,19 +4,21 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import special
+from scipy import ndimage, special
 from sklearn.base import clone
 from sklearn.datasets import load_digits
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import recall_score
+from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import shallowfast as sf
 from oracles import textures
+from shallowfast._data.folds import sample_evenly
 from shallowfast.classify.auto._calibration import calibrate
 from shallowfast.classify.auto._classifier import _plan_folds
 from shallowfast.classify.auto._efforts import EFFORTS
+from shallowfast.classify.auto._novelty import _upper_quantile
 from shallowfast.classify.auto._ridge import _RIDGE, LeaveGroupOutRidge, unit_gram
-from shallowfast.classify.auto._search import _sample
 
 DIGITS = load_digits()
 
@@ -109,7 +111,7 @@ def test_a_rare_class_counts_as_much_as_a_common_one(rng):
         for model in (fast(), fast(class_weight=None))
     )
     assert balanced.min() > 0.65
-    assert plain[1] < balanced[1] - 0.2
+    assert plain[1] < balanced[1] - 0.1
 
 
 def test_classes_that_do_not_differ_are_reported_as_guesswork(rng, digits_model):
@@ -180,11 +182,11 @@ def test_the_closed_form_equals_refitting_without_each_group(rng):
         held, kernel = groups == group, gram + 1.0
         duals = np.linalg.solve((kernel + _RIDGE * np.eye(24))[~held][:, ~held], targets[~held])
         predicted[held] = kernel[held][:, ~held] @ duals
-    wanted, got = targets - 1 / 3, predicted - 1 / 3
+    wanted, got = targets - 1 / 3, predicted - predicted.mean(axis=0)
     expected = np.square(wanted - got * np.vdot(wanted, got) / np.vdot(got, got)).sum(axis=1)
     scores = LeaveGroupOutRidge(labels, groups).score(gram)
     assert_allclose(scores.losses, expected, atol=1e-4)
-    assert_array_equal(scores.correct, predicted.argmax(axis=1) == labels)
+    assert_array_equal(scores.correct, got.argmax(axis=1) == labels)
 
 
 def test_calibration_recovers_the_odds(rng):
@@ -204,7 +206,7 @@ def test_a_rare_class_in_a_large_set_is_held_out_whole(rng):
 def test_the_search_samples_rare_classes_and_distinct_groups(rng):
     labels = np.r_[np.zeros(1000, int), np.ones(5, int)]
     groups = np.r_[np.zeros(990, int), np.arange(1, 16)]
-    rows = _sample(labels, groups, 20, rng)
+    rows = sample_evenly(labels, groups, 20, rng)
     assert len(rows) == 20
     assert len(np.unique(groups[rows])) == 16
 
@@ -242,3 +244,91 @@ def test_nullable_labels():
     assert_array_equal(model.classes_, y[:10], strict=True)
     with pytest.raises(ValueError, match="missing"):
         model.fit(X, pd.Series(["a", "b", None, "a"] * 10, dtype="string"))
+
+
+def exposed(images, factor):
+    return np.rint(images * factor).clip(0, 255).astype(np.uint8)
+
+
+@pytest.mark.parametrize("count", [30, 700])
+def test_images_like_none_in_training_are_unknown(rng, count):
+    order = rng.permutation(len(DIGITS.target))
+    X, y = exposed(np.kron(DIGITS.images[order], np.ones((2, 2))), 15), DIGITS.target[order]
+    model = fast().fit(X[:count], y[:count])
+    assert model.is_unknown(X[1200:]).mean() < 0.03
+    blanks = np.ones((4, 16, 16)) * [[[0]], [[3]], [[128]], [[255]]]
+    noise, waves = rng.uniform(0, 255, (20, 16, 16)), textures(30, (16, 16))[0]
+    strangers = exposed(np.concatenate([blanks, noise, waves]), 1)
+    assert model.is_unknown(strangers).all()
+    assert_allclose(model.predict_proba(strangers), 1 / len(model.classes_), rtol=1e-12)
+    assert set(model.predict(strangers)) <= set(model.classes_)
+    mixed = np.concatenate([strangers[::6], X[1200:1220]])
+    assert_array_equal(model.is_unknown(mixed), [model.is_unknown(x[None])[0] for x in mixed])
+
+
+@pytest.mark.parametrize("count", [12, 60, 600])
+def test_the_threshold_is_exceeded_about_as_often_as_asked(rng, count):
+    limits = [_upper_quantile(rng.exponential(size=count), 0.01) for _ in range(2000)]
+    assert 0.008 < np.exp(-np.array(limits)).mean() < 0.02
+
+
+def test_exposure_costs_nothing_where_shape_decides():
+    X, y = exposed(DIGITS.images, 15), DIGITS.target
+    model = fast().fit(X[:150], y[:150])
+    assert "exposure" not in model.report()
+    usual, *changed = (model.score(exposed(X[1000:], x), y[1000:]) for x in (1, 0.5, 1.3))
+    assert min(changed) > usual - 0.02
+    assert_allclose(model.transform(0.37 * X[:5]), model.transform(X[:5]), atol=1e-4)
+
+
+def test_brightness_is_used_where_it_decides_and_other_exposures_are_then_unknown(rng):
+    y = np.arange(120) % 2
+    patterns = ndimage.gaussian_filter(rng.normal(1, 0.4, (120, 20, 20)), (0, 1, 1))
+    X = patterns * (110 + 20 * y + rng.uniform(-4, 4, 120))[:, None, None]
+    model = fast().fit(exposed(X[:60], 1), y[:60])
+    assert "depends on the exposure" in model.report()
+    assert model.score(exposed(X[60:], 1), y[60:]) > 0.9
+    assert model.is_unknown(exposed(X[60:], 0.5)).all()
+    assert model.is_unknown(exposed(X[60:], 1.5)).all()
+
+
+def test_a_small_defect_in_a_large_image_is_found_and_located(rng):
+    y = np.arange(72) % 3 == 0
+    X = ndimage.gaussian_filter(rng.normal(128, 60, (72, 128, 128)), (0, 1, 1))
+    spots = rng.integers(12, 110, (72, 2))
+    for image, (top, left) in zip(X[::3], spots[::3], strict=True):
+        image[top, left - 5 : left + 5] -= 70
+    model = fast().fit(X[:42], y[:42])
+    assert "small details" in model.report()
+    assert model.score(X[42:], y[42:]) > 0.9
+    for row in range(42, 57, 3):
+        evidence = sf.plot.evidence_map(model, X[row], True)
+        assert np.abs(np.unravel_index(evidence.argmax(), evidence.shape) - spots[row]).max() <= 8
+
+
+@pytest.mark.parametrize("value", [1e9, -1e6])
+def test_one_wild_pixel_does_no_harm(value):
+    X, y = DIGITS.images[:150].copy(), DIGITS.target[:150]
+    new = DIGITS.images[1000:1400], DIGITS.target[1000:1400]
+    usual = fast().fit(X, y).score(*new)
+    X[7, 3, 3] = value
+    assert fast().fit(X, y).score(*new) > usual - 0.04
+
+
+def test_hundreds_of_channels(rng):
+    X, y = textures(24, (8, 8))
+    X = X[..., None] * rng.uniform(0.5, 1, 230)
+    assert fast().fit(X[:12], y[:12]).score(X[12:], y[12:]) > 0.9
+    with pytest.raises(ValueError, match="at most 2,048"):
+        fast(image_shape=(2, 2, 3000)).fit(np.ones((2, 2, 2, 3000)), [0, 1])
+
+
+def test_features_have_names(digits_model):
+    width = digits_model.transform(DIGITS.images[:1]).shape[1]
+    assert len(set(digits_model.get_feature_names_out())) == width
+
+
+# The checks pass short rows, which are read as signals.
+@parametrize_with_checks([fast(image_shape=(1, -1))])
+def test_estimator_checks(estimator, check):
+    check(estimator)

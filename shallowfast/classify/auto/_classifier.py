@@ -26,9 +26,11 @@ from shallowfast._support.threads import thread_count
 from shallowfast._support.types import ClassWeight, ImagesLike, Seed
 from shallowfast.classify.auto._calibration import calibrate
 from shallowfast.classify.auto._efforts import EFFORTS, describe
+from shallowfast.classify.auto._exposure import with_other_exposures
+from shallowfast.classify.auto._novelty import fit_novelty_test
 from shallowfast.classify.auto._search import choose
 from shallowfast.classify.svm import CVPlan, ShallowClassifier, train
-from shallowfast.models import CalibratedClassifier, all_classes, best_classes
+from shallowfast.models import CalibratedClassifier, Layer, all_classes, best_classes
 
 _FOLDS, _MAX_FOLD_SIZE = 10, 4000
 # Folds are held out until this many images have been, and this many of each rare class.
@@ -126,6 +128,11 @@ class AutoClassifier(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelCla
         effort = EFFORTS[check_choice("effort", self.effort, EFFORTS)]
         rng, threads = make_rng(self.random_state), thread_count(self.n_jobs)
         images = read_training_images(self, X, self.image_shape)
+        if images.channels > Layer.MAX_PATCH_VALUES:
+            raise ValueError(
+                f"The images have {images.channels:,} channels, and may have at most "
+                f"{Layer.MAX_PATCH_VALUES:,}. Average neighbouring channels, or keep fewer."
+            )
         classes, labels = check_labels(y, len(images), type(self).__name__)
         class_weights = check_class_weight(self.class_weight, classes, labels, np.ones(len(labels)))
         groups, self.n_near_copies_ = find_groups(images, groups, threads, labels)
@@ -136,7 +143,10 @@ class AutoClassifier(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelCla
         order = effort.order_for(len(images), len(classes), cells)
         networks = [
             candidate.network(
-                order, image_shape=self.image_shape, random_state=int(rng.integers(2**31))
+                order,
+                images.channels,
+                image_shape=self.image_shape,
+                random_state=int(rng.integers(2**31)),
             )
             for candidate in choice.candidates
         ]
@@ -149,20 +159,23 @@ class AutoClassifier(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelCla
             n_jobs=self.n_jobs,
             verbose=self.verbose,
         )
-        cv = CVPlan(
-            _plan_folds(labels, groups, rng), effort.cost_multiples, min_standard_errors=1.0
-        )
-        held_out = train(model, images, classes[labels], X_unlabeled=X_unlabeled, cv=cv)
+        folds, sources = _plan_folds(labels, groups, rng), np.arange(len(labels))
+        if not any(x.sees_brightness for x in choice.candidates):
+            resolution = 2 * max(x.resolution for x in choice.candidates)
+            images, sources = with_other_exposures(images, labels, groups, resolution, rng, threads)
+        cv = CVPlan(folds[sources], effort.cost_multiples, min_standard_errors=1.0)
+        held_out = train(model, images, classes[labels[sources]], X_unlabeled=X_unlabeled, cv=cv)
         assert held_out is not None
+        rows, scores = (x[held_out.rows < len(labels)] for x in (held_out.rows, held_out.scores))
         with serial_blas():
-            gain, offsets = calibrate(
-                held_out.scores, labels[held_out.rows], np.bincount(labels), class_weights
-            )
-        self.held_out_rows_ = held_out.rows
-        self.held_out_scores_ = (gain * held_out.scores + offsets).astype(np.float32)
+            gain, offsets = calibrate(scores, labels[rows], np.bincount(labels), class_weights)
+            fitted = [net.model_ for net in model.nets_]
+            novelty = fit_novelty_test(fitted, images, labels, groups, rng, threads)
+        self.held_out_rows_ = rows
+        self.held_out_scores_ = (gain * scores + offsets).astype(np.float32)
         predicted = best_classes(self.held_out_scores_)
         found = summarize_validation(
-            classes, labels, held_out.rows, predicted, groups=groups, optimism=choice.optimism
+            classes, labels, rows, predicted, groups=groups, optimism=choice.optimism
         )
         self.unvalidated_classes_ = classes[np.isnan(found.recall)]
         self.n_compared_ = choice.n_compared
@@ -171,14 +184,20 @@ class AutoClassifier(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelCla
         self.estimated_accuracy_ = found.accuracy
         self.estimated_balanced_accuracy_ = found.balanced_accuracy
         self.best_estimator_ = model.set_params(C=model.C_, n_jobs=None, verbose=False)
-        self.model_ = CalibratedClassifier(classes, model.model_, gain, offsets)
+        self.model_ = CalibratedClassifier(classes, model.model_, gain, offsets, novelty)
         return self
 
     @blockwise
     def predict_proba(self, X: ImagesLike) -> np.ndarray:
-        """Return calibrated probabilities of shape ``(n, n_classes)``."""
+        """Return calibrated probabilities of shape ``(n, n_classes)``; uniform if `is_unknown`."""
         X = self._check_input(X)
-        return self.model_.probabilities(X, thread_count(self.n_jobs), self.verbose)
+        return self.model_.assess(X, thread_count(self.n_jobs), self.verbose)[0]
+
+    @blockwise
+    def is_unknown(self, X: ImagesLike) -> np.ndarray:
+        """Return True for each image that is like none in training, and for about 1% of others."""
+        X = self._check_input(X)
+        return self.model_.assess(X, thread_count(self.n_jobs), self.verbose)[1]
 
     @blockwise
     def transform(self, X: ImagesLike) -> np.ndarray:
@@ -236,6 +255,9 @@ class AutoClassifier(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelCla
         heading = f"Compared {self.n_compared_} candidates, and chose C={cost:.3g} on:"
         heading = heading if self.n_compared_ else "By default:"
         return "\n".join([heading, *choices, *self.validation().lines()])
+
+    def _max_side(self) -> int:
+        return EFFORTS[check_choice("effort", self.effort, EFFORTS)].max_side
 
     def _parts(self) -> list[BaseEstimator]:
         return [self.best_estimator_] if hasattr(self, "best_estimator_") else []

@@ -4,10 +4,12 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from shallowfast.features.pooled import KMeansNet
-from shallowfast.models import SYMMETRIES
+import numpy as np
 
-# What every candidate shares: one small dictionary under second-order pooling.
+from shallowfast.features.pooled import KMeansNet
+from shallowfast.models import SYMMETRIES, Layer, Symmetry
+
+# What candidates share, unless their preset says otherwise.
 _SHARED: dict[str, Any] = {
     "coding": "soft_threshold",
     "dictionary": "spherical",
@@ -21,13 +23,27 @@ _SMALL = {"filter_size": 3, "n_features": 32, "n_components": 32}
 _LARGE = {"filter_size": 5, "n_features": 64, "n_components": 48}
 _NORMALISED = {"contrast_floor": 0.02, "alpha": 0.5}
 _RAW = {"normalize_patches": False, "whitening": 0.01, "alpha": 0.25}
+RAW, DETAIL = "raw contrast and colour", "strongest small details"
 # Ways of coding patches, in the order in which efforts take them up.
 PATCH_PRESETS: dict[str, dict[str, Any]] = {
     "normalised contrast": _SMALL | _NORMALISED,
-    "raw contrast and colour": _SMALL | _RAW,
+    RAW: _SMALL | _RAW,
     "blind to lighting": _SMALL | {"contrast_floor": 1e-5, "alpha": 0.25},
     "normalised contrast, larger filters": _LARGE | _NORMALISED,
     "raw contrast and colour, larger filters": _LARGE | _RAW,
+    # Two layers that keep each pattern's strongest response, which a mean would dilute.
+    DETAIL: {
+        "n_features": (32, 256),
+        "filter_size": (5, 3),
+        "n_components": 20,
+        "subsample": 4,
+        "normalize_patches": False,
+        "whitening": 0.1,
+        "alpha": 1.5,
+        "pooling": "max",
+        "second_order": None,
+        "stratify": True,  # no filter could match the defects of a rare class without seeing some
+    },
 }
 _GRIDS = (1, 2, 3, 4, 6)
 _MIN_CELL_SIDE = 5  # pixels
@@ -35,6 +51,7 @@ MIN_RESOLUTION = 20
 # The budgets never push the resolution or the second order below these.
 _SAFE_RESOLUTION, MIN_ORDER = 32, 32
 _MAX_WEIGHTS = 2**28
+_MIN_DETAIL_SIDE = 48  # in smaller images, every detail is large enough for the other presets
 
 
 @dataclass(frozen=True)
@@ -43,19 +60,27 @@ class Candidate:
 
     preset: str
     resolution: int
-    symmetry: str | None
-    grid: int
+    symmetry: Symmetry = None
+    grid: int = 1
+    sees_brightness: bool = False
 
     @property
     def pixels(self) -> int:
         """The pixels that it reads of each image, which sets the time to predict."""
         return self.resolution**2 * len(SYMMETRIES[self.symmetry])
 
-    def network(self, second_order: int, **settings: Any) -> KMeansNet:
-        net = KMeansNet(resolution=self.resolution, symmetry=self.symmetry, pyramid=(self.grid,))
-        return net.set_params(
-            **_SHARED | PATCH_PRESETS[self.preset] | settings, second_order=second_order
-        )
+    def network(self, second_order: int, channels: int, **settings: Any) -> KMeansNet:
+        own = _SHARED | {
+            "resolution": self.resolution,
+            "symmetry": self.symmetry,
+            "pyramid": (self.grid,),
+            "second_order": second_order,
+            "normalize_exposure": not self.sees_brightness,
+        }
+        own |= PATCH_PRESETS[self.preset] | settings
+        if np.max(own["filter_size"]) > (largest := math.isqrt(Layer.MAX_PATCH_VALUES // channels)):
+            own["filter_size"] = min(largest, 3)
+        return KMeansNet(**own)
 
 
 @dataclass(frozen=True)
@@ -65,12 +90,14 @@ class Effort:
     n_presets: int  # how many of the patch presets are tried
     scales: tuple[float, ...]  # the resolutions to try, as shares of the highest
     max_resolution: int
-    max_pixels_per_image: int  # read by all networks, over all their views
+    max_pixels_per_image: int  # over all networks and views, but for small details
     max_total_pixels: float  # of all training images, at the highest resolution
     max_search_images: int
     max_networks: int
     max_second_order: int
     max_feature_bytes: float  # of all training images
+    detail_steps: tuple[int, ...]  # the resolutions at which to look for small details
+    max_side: int  # to which image files should be shrunk
     cost_multiples: tuple[float, ...]  # the values of C to try, as multiples of the default
 
     def resolutions(self, side: float, n_images: int) -> list[int]:
@@ -80,6 +107,13 @@ class Effort:
         wanted = {round(finest * scale) for scale in self.scales}
         allowed = {x for x in wanted if x >= MIN_RESOLUTION} or {MIN_RESOLUTION}
         return sorted(allowed, reverse=True)
+
+    def detail_resolutions(self, side: float, n_images: int) -> list[int]:
+        """Return the resolutions at which to look for small details, from the lowest."""
+        highest = int(min(side, math.sqrt(self.max_total_pixels / n_images)))
+        # The step that comes near the highest resolution becomes that resolution.
+        steps = {x if 1.25 * x < highest else highest for x in self.detail_steps}
+        return sorted(x for x in steps if x >= _MIN_DETAIL_SIDE)
 
     def order_for(self, n_images: int, n_classes: int, cells: int) -> int:
         """Return the second order: higher for more images, as far as their features fit memory."""
@@ -113,6 +147,8 @@ EFFORTS = {
         max_networks=1,
         max_second_order=64,
         max_feature_bytes=1e9,
+        detail_steps=(128,),
+        max_side=256,
         cost_multiples=(1,),
     ),
     "balanced": Effort(
@@ -125,6 +161,8 @@ EFFORTS = {
         max_networks=2,
         max_second_order=96,
         max_feature_bytes=3.2e9,
+        detail_steps=(128, 256, 512),
+        max_side=768,
         cost_multiples=(0.2, 1),
     ),
     "best": Effort(
@@ -137,6 +175,8 @@ EFFORTS = {
         max_networks=4,
         max_second_order=128,
         max_feature_bytes=8.5e9,
+        detail_steps=(128, 256, 512, 1024),
+        max_side=1280,
         cost_multiples=(0.05, 0.3, 1, 3),
     ),
 }
@@ -144,9 +184,13 @@ EFFORTS = {
 
 def describe(net: KMeansNet) -> str:
     """Return a chosen network's settings in words."""
-    own = net.get_params()
-    presets = [name for name, preset in PATCH_PRESETS.items() if preset.items() <= own.items()]
-    grid = net.pyramid[0]
+    own, grid = net.get_params(), net.pyramid[0]
+    presets = [
+        name
+        for name, preset in PATCH_PRESETS.items()
+        if all(own[key] == value for key, value in preset.items() if key != "filter_size")
+    ]
     symmetry = f"symmetry {net.symmetry!r}" if net.symmetry else "no symmetry"
-    layout = f"resolution {net.resolution}, grid {grid}×{grid}, {symmetry}"
-    return "; ".join([*presets[:1], layout, f"second order {net.second_order}"])
+    parts = [*presets[:1], f"resolution {net.resolution}, grid {grid}×{grid}, {symmetry}"]
+    parts += [f"second order {net.second_order}"] if net.second_order else []
+    return "; ".join(parts if net.normalize_exposure else [*parts, "depends on the exposure"])

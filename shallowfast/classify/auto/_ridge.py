@@ -15,6 +15,7 @@ _BOOTSTRAPS = 200
 class HeldOutScores:
     """The loss and the outcome of each image, under the model fitted without its group."""
 
+    outputs: np.ndarray
     losses: np.ndarray
     correct: np.ndarray
 
@@ -38,7 +39,9 @@ class LeaveGroupOutRidge:
         self.targets = np.eye(labels.max() + 1)[labels]
         self.rows = np.flatnonzero(~is_alone(labels, groups))
         self.groups = groups[self.rows]
-        self.weights = 1 / np.bincount(labels)[labels[self.rows]]
+        class_sizes = np.bincount(labels)
+        self.ridges = _RIDGE * class_sizes[labels] / class_sizes.mean()
+        self.weights = 1 / class_sizes[labels[self.rows]]
         self.weights /= self.weights.sum() or 1
         sizes = np.bincount(groups)
         self.multi_image_groups = [
@@ -48,25 +51,53 @@ class LeaveGroupOutRidge:
     def score(self, gram: np.ndarray) -> HeldOutScores:
         """With H = (K + λI)⁻¹, leaving out a group g makes its residuals (H_gg)⁻¹ (HY)_g."""
         kernel = gram + 1.0  # the intercept's share
-        kernel = kernel.astype(np.float64) + _RIDGE * np.eye(len(gram))
+        kernel = kernel.astype(np.float64) + np.diag(self.ridges)
         root = linalg.lapack.dtrtri(np.linalg.cholesky(kernel), lower=True)[0]
         duals = root.T @ (root @ self.targets)
         residuals = duals / np.square(root).sum(axis=0)[:, None]
         for group in self.multi_image_groups:
             residuals[group] = np.linalg.solve(root[:, group].T @ root[:, group], duals[group])
-        mean = self.targets.mean(axis=0)
-        wanted, got = self.targets[self.rows] - mean, (self.targets - residuals)[self.rows] - mean
+        # Centring removes any preference for large classes, as calibration will.
+        wanted, got = (
+            x[self.rows] - self.weights @ x[self.rows]
+            for x in (self.targets, self.targets - residuals)
+        )
         # Without the best common gain, squared errors would favour timid over right predictions.
         gain = max(self.weights @ (wanted * got).sum(axis=1), 0) / (
             self.weights @ np.square(got).sum(axis=1) + 1e-12
         )
         return HeldOutScores(
+            got,
             np.square(wanted - gain * got).sum(axis=1),
-            (got / mean).argmax(axis=1) == self.labels[self.rows],
+            got.argmax(axis=1) == self.labels[self.rows],
         )
 
     def loss(self, scores: HeldOutScores) -> float:
         return float(scores.losses @ self.weights)
+
+    def relative_error(self, scores: HeldOutScores) -> float:
+        """Return the balanced error as a share of a guesser's."""
+        return float(~scores.correct @ self.weights) / (1 - 1 / self.targets.shape[1])
+
+    def hinge_loss(self, scores: HeldOutScores) -> float:
+        """Return the squared hinge loss of each class against the rest, at its best threshold.
+
+        Unlike `loss`, this does not count it as an error when a gross defect scores far too high.
+        A guesser's is 1.
+        """
+        is_own = self.targets[self.rows] > 0
+        present = is_own.any(axis=0) & ~is_own.all(axis=0)
+        is_own, outputs = is_own[:, present], scores.outputs[:, present]
+        weights = np.where(is_own, 0.5 / is_own.sum(axis=0), 0.5 / (~is_own).sum(axis=0))
+        outputs = outputs - (weights * outputs).sum(axis=0)
+        outputs /= np.sqrt((weights * outputs**2).sum(axis=0)) + 1e-12
+        margins = (np.where(is_own, 1, -1) * (outputs - x) for x in np.linspace(-0.6, 0.6, 9))
+        losses = [
+            (weights * np.maximum(1 - gain * margin, 0) ** 2).sum(axis=0)
+            for margin in margins
+            for gain in (0, 0.3, 0.5, 0.8, 1.2, 2, 3)
+        ]
+        return float(np.min(losses, axis=0).mean()) if present.any() else 0.0
 
     def optimism(self, candidates: list[HeldOutScores], rng: np.random.Generator) -> np.ndarray:
         """Return how much picking the best flatters its accuracy and its balanced accuracy."""

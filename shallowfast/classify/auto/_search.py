@@ -10,19 +10,34 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from shallowfast._data.folds import ranks_within
+from shallowfast._data.folds import sample_evenly
 from shallowfast._data.images import Batch, Images
 from shallowfast._data.windows import resample
 from shallowfast._support.progress import Advance
 from shallowfast._support.tasks import map_tasks
-from shallowfast.classify.auto._efforts import MIN_ORDER, PATCH_PRESETS, Candidate, Effort
+from shallowfast.classify.auto._efforts import (
+    DETAIL,
+    MIN_ORDER,
+    PATCH_PRESETS,
+    RAW,
+    Candidate,
+    Effort,
+)
 from shallowfast.classify.auto._ridge import HeldOutScores, LeaveGroupOutRidge, unit_gram
-from shallowfast.models import SYMMETRIES, Layer, View
+from shallowfast.models import SYMMETRIES, Symmetry, View
 
-_PATCHES = 8000
-_IMAGES_PER_CLASS = 4
+_PATCHES, _DETAIL_PATCHES = 8000, 20_000
 # Each doubling of the time to predict must lower the loss by this share.
 _PRICE_OF_TIME = 0.003
+# The loss is multiplied by these, so that only a clear gain is worth failing when the exposure
+# changes, or predicting many times as slowly.
+_PRICE_OF_BRIGHTNESS, _PRICE_OF_DETAIL = 1.15, 1.1
+# Small details are sought if the best model makes at least this share of a guesser's errors.
+_MIN_ERROR_FOR_DETAIL = 0.1
+_HOPELESS_LOSS = 0.7  # a hinge loss above this says that nothing has been seen yet
+
+
+Ensemble = tuple[Candidate, ...]
 
 
 @dataclass(frozen=True)
@@ -44,76 +59,68 @@ def choose(
     advance: Advance,
 ) -> Choice:
     areas = np.concatenate([np.full(len(r), x.shape[1] * x.shape[2]) for r, x in images.groups])
-    resolutions = effort.resolutions(math.sqrt(np.median(areas)), len(images))
-    presets = [
-        name
-        for name, preset in list(PATCH_PRESETS.items())[: effort.n_presets]
-        if images.channels * preset["filter_size"] ** 2 <= Layer.MAX_PATCH_VALUES
-        or name == next(iter(PATCH_PRESETS))
-    ]
-    rows = _sample(labels, groups, effort.max_search_images, rng)
+    side = math.sqrt(np.median(areas))
+    resolutions = effort.resolutions(side, len(images))
+    presets = list(PATCH_PRESETS)[: effort.n_presets]
+    rows = sample_evenly(labels, groups, effort.max_search_images, rng)
     ridge = LeaveGroupOutRidge(
         *(np.unique(x[rows], return_inverse=True)[1] for x in (labels, groups))
     )
     if not len(ridge.rows):
-        return Choice(
-            [
-                Candidate(preset, resolutions[0], None, 2)
-                for preset in presets[: effort.max_networks]
-            ],
-            0,
-            (0.0, 0.0),
-        )
+        defaults = [Candidate(preset, resolutions[0], None, 2) for preset in presets]
+        return Choice(defaults[: effort.max_networks], 0, (0.0, 0.0))
 
-    search = _Search(_shrunk(images, rows, resolutions[0], threads), ridge, rng, threads, advance)
+    search = _Search(ridge, rng, threads, advance)
+    small = shrunk(images, rows, resolutions[0], threads)
     grids = {x: effort.grids(x, len(images), labels.max() + 1) for x in resolutions}
     for resolution in resolutions:
         views = max(effort.max_pixels_per_image // resolution**2, 1)
         symmetries = [name for name, own in SYMMETRIES.items() if len(own) <= views]
-        search.compare(presets[0], resolution, symmetries, grids[resolution])
+        search.compare(small, Candidate(presets[0], resolution), symmetries, grids[resolution])
     leader = search.ranking()[0]
     near = [x for x in grids[leader.resolution] if leader.grid / 2 <= x <= 2 * leader.grid]
-    for preset in presets[1:]:
-        search.compare(preset, leader.resolution, [leader.symmetry], near)
+    rivals = [replace(leader, preset=preset) for preset in presets[1:]]
+    for rival in [*rivals, replace(leader, preset=RAW, sees_brightness=True)]:
+        search.compare(small, rival, [leader.symmetry], near)
     ensemble = search.assemble(effort)
+    if details := effort.detail_resolutions(side, len(images)):
+        ensemble = search.try_details(images, rows, ensemble, details, effort.max_networks)
     optimism = ridge.optimism(list(search.scores.values()), rng) * len(rows) / len(images)
-    return Choice(ensemble, len(search.scores), tuple(optimism.tolist()))
+    return Choice(list(ensemble), len(search.scores), tuple(optimism.tolist()))
 
 
 class _Search:
+    """The Gram matrices and held-out scores of the candidates so far."""
+
     def __init__(
-        self,
-        images: Images,
-        ridge: LeaveGroupOutRidge,
-        rng: np.random.Generator,
-        threads: int,
-        advance: Advance,
+        self, ridge: LeaveGroupOutRidge, rng: np.random.Generator, threads: int, advance: Advance
     ) -> None:
-        self.images, self.ridge, self.threads, self.advance = images, ridge, threads, advance
+        self.ridge, self.threads, self.advance = ridge, threads, advance
         self.seed = int(rng.integers(2**31))
         self.grams: dict[Candidate, np.ndarray] = {}
-        self.scores: dict[tuple[Candidate, ...], HeldOutScores] = {}
+        self.scores: dict[Ensemble, HeldOutScores] = {}
 
     def compare(
-        self, preset: str, resolution: int, symmetries: list[str | None], grids: list[int]
+        self, images: Images, plain: Candidate, symmetries: list[Symmetry], grids: list[int]
     ) -> None:
         """Score each symmetry, from the smallest, with each grid."""
-        plain = Candidate(preset, resolution, None, 1)
         net = plain.network(
             MIN_ORDER,
+            images.channels,
+            symmetry=None,
             pyramid=grids,
             norm=None,
-            n_patches=_PATCHES,
+            n_patches=_DETAIL_PATCHES if plain.preset == DETAIL else _PATCHES,
             random_state=self.seed,
             n_jobs=self.threads,
-        ).fit(self.images)
-        features, views, best = net.transform(self.images), 1, math.inf
+        ).fit(images, self.ridge.labels)
+        features, views, best = net.transform(images), 1, math.inf
         edges = np.cumsum([0, *np.square(grids)])
         edges *= features.shape[1] // edges[-1]
         levels = [features[:, start:end] for start, end in itertools.pairwise(edges)]
         for symmetry in symmetries:
             for view in SYMMETRIES[symmetry][views:]:
-                features += net.transform(_apply_view(self.images, view))
+                features += net.transform(_apply_view(images, view))
             views = len(SYMMETRIES[symmetry])
             candidates = [replace(plain, symmetry=symmetry, grid=grid) for grid in grids]
             self.grams.update(
@@ -127,60 +134,72 @@ class _Search:
 
     def ranking(self) -> list[Candidate]:
         """Return the best candidate of each preset and resolution, best first."""
-        best: dict[tuple[str, int], Candidate] = {}
+        best: dict[Candidate, Candidate] = {}
         for candidate in sorted(self.grams, key=lambda x: self._loss((x,))):
-            best.setdefault((candidate.preset, candidate.resolution), candidate)
+            best.setdefault(replace(candidate, symmetry=None, grid=1), candidate)
         return list(best.values())
 
-    def assemble(self, effort: Effort) -> list[Candidate]:
+    def assemble(self, effort: Effort) -> Ensemble:
         """Add to the best candidate whichever helps most, for as long as one does."""
         leader, *others = self.ranking()
-        ensemble: tuple[Candidate, ...] = (leader,)
+        ensemble: Ensemble = (leader,)
         while len(ensemble) < effort.max_networks:
             spare = effort.max_pixels_per_image - sum(x.pixels for x in ensemble)
-            if not (
-                ensembles := [
-                    (*ensemble, x) for x in others if x not in ensemble and x.pixels <= spare
-                ]
-            ):
+            allowed = [x for x in others if x not in ensemble and x.pixels <= spare]
+            if not (ensembles := [(*ensemble, x) for x in allowed]):
                 break
             self._score(ensembles)
             if self._loss(larger := min(ensembles, key=self._loss)) >= self._loss(ensemble):
                 break
             ensemble = larger
-        return list(ensemble)
+        return ensemble
 
-    def _score(self, ensembles: list[tuple[Candidate, ...]]) -> None:
-        def score(ensemble: tuple[Candidate, ...]) -> HeldOutScores:
+    def try_details(
+        self,
+        images: Images,
+        rows: np.ndarray,
+        best: Ensemble,
+        resolutions: list[int],
+        max_size: int,
+    ) -> Ensemble:
+        """Return the best ensemble, after looking for small details at ever higher resolutions.
+
+        Each step costs four times the last, so the search ends as soon as one is not promising.
+        """
+
+        def loss(ensemble: Ensemble) -> float:
+            price = _PRICE_OF_DETAIL ** sum(x.preset == DETAIL for x in ensemble)
+            return self.ridge.hinge_loss(self.scores[ensemble]) * price
+
+        if self.ridge.relative_error(self.scores[best]) < _MIN_ERROR_FOR_DETAIL:
+            return best
+        for step, resolution in enumerate(resolutions):
+            self.compare(images.take(rows), detail := Candidate(DETAIL, resolution), [None], [1])
+            options = [best, (detail,)]
+            # Among several classes, some may differ in small details and others as a whole.
+            if len(best) < max_size and (best[0].preset == DETAIL or self.ridge.labels.max() > 1):
+                options.append((*best, detail))
+                self._score(options[-1:])
+            is_close = step == 0 and loss((detail,)) < 1.5 * loss(best)
+            best = min(options, key=loss)
+            if not (detail in best or is_close or loss(best) > _HOPELESS_LOSS):
+                break
+        return best
+
+    def _score(self, ensembles: list[Ensemble]) -> None:
+        def score(ensemble: Ensemble) -> HeldOutScores:
             return self.ridge.score(np.mean([self.grams[x] for x in ensemble], axis=0))
 
         self.scores.update(zip(ensembles, map_tasks(score, ensembles, self.threads), strict=True))
         self.advance(len(ensembles))
 
-    def _loss(self, ensemble: tuple[Candidate, ...]) -> float:
+    def _loss(self, ensemble: Ensemble) -> float:
         price = (1 + _PRICE_OF_TIME) ** math.log2(sum(x.pixels for x in ensemble))
+        price *= _PRICE_OF_BRIGHTNESS ** any(x.sees_brightness for x in ensemble)
         return self.ridge.loss(self.scores[ensemble]) * price
 
 
-def _sample(
-    labels: np.ndarray, groups: np.ndarray, count: int, rng: np.random.Generator
-) -> np.ndarray:
-    """Draw rows as evenly from the classes as they allow, and within each from its groups."""
-    order = rng.permutation(len(labels))
-    # One image of every group and class comes before a second image of any.
-    repeats = ranks_within(groups[order] * (labels.max() + 1) + labels[order])
-    order = order[np.argsort(repeats, kind="stable")]
-    # Of very many classes only some take part, those that can be validated first.
-    classes = rng.permutation(labels.max() + 1)
-    classes = classes[
-        np.argsort(-np.bincount(labels).clip(0, _IMAGES_PER_CLASS)[classes], kind="stable")
-    ]
-    if len(labels) > count:
-        order = order[np.isin(labels[order], classes[: count // _IMAGES_PER_CLASS])]
-    return np.sort(order[np.argsort(ranks_within(labels[order]), kind="stable")[:count]])
-
-
-def _shrunk(images: Images, rows: np.ndarray, resolution: int, threads: int) -> Images:
+def shrunk(images: Images, rows: np.ndarray, resolution: int, threads: int) -> Images:
     """Return some images, the larger ones at about that resolution."""
     groups = []
     for own, pixels in images.batches(2**22, rows):

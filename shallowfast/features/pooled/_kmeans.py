@@ -78,6 +78,10 @@ class KMeansNet(PooledNetwork):
         share of the trace (1e-4).
     n_neighbors : int, default=5
         The atoms that ``"llc"`` uses for a patch.
+    normalize_exposure : bool, default=False
+        Divide each image by its root mean square, so that exposure does not change the features.
+    stratify : bool, default=False
+        Learn from only 24 to 48 labelled images, as many of a rare class as of a common one.
     """
 
     coding: Literal["triangle", "soft_threshold", "vq", "sparse", "llc"]
@@ -114,6 +118,8 @@ class KMeansNet(PooledNetwork):
         dictionary: Literal["kmeans", "spherical", "random"] = "kmeans",
         alpha: float | None = None,
         n_neighbors: int = 5,
+        normalize_exposure: bool = False,
+        stratify: bool = False,
     ) -> None:
         self._keep_parameters(locals())
 

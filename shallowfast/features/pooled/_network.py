@@ -8,9 +8,11 @@ from typing import Any, Literal
 import numpy as np
 
 from shallowfast._base.network import ImageNetwork
+from shallowfast._data.folds import sample_evenly
 from shallowfast._data.images import Batch, Images
+from shallowfast._data.labels import check_labels
 from shallowfast._data.sampling import sample_patches
-from shallowfast._data.windows import POOLINGS, check_center_bias, check_levels, resample
+from shallowfast._data.windows import POOLINGS, check_center_bias, check_levels
 from shallowfast._support.checks import (
     check_choice,
     check_filter_sizes,
@@ -45,6 +47,7 @@ from shallowfast.models import (
     batch_area,
     feature_maps,
     forward,
+    prepare,
     whiten,
 )
 
@@ -59,6 +62,8 @@ _PCA_AREA, _LAYER_AREA, _STANDARD_AREA = 2**18, 2**21, 2**20
 _MIN_STANDARD_IMAGES = 128
 # With a resolution, all learning is from a sample of images, whose size follows n_patches.
 _PIXELS_PER_PATCH = 16
+# An image is wild if its peak is this many times that of nine images in ten.
+_WILD_PEAK = 8
 
 
 class PooledNetwork(ImageNetwork[np.ndarray]):
@@ -84,6 +89,8 @@ class PooledNetwork(ImageNetwork[np.ndarray]):
     precision: Precision
     n_patches: int
     random_state: Seed
+    normalize_exposure: bool = False
+    stratify: bool = False
     _learns_from_patches = True  # or only from their size
 
     def _coding(self) -> Coding:
@@ -150,6 +157,7 @@ class PooledNetwork(ImageNetwork[np.ndarray]):
 
     def _check_parameters(self) -> tuple[list[tuple[int, Coding]], Geometry]:
         """Return each layer's number of filters and coding, and the geometry."""
+        check_choice("normalize_exposure", self.normalize_exposure, (False, True))
         check_choice("sqrt", self.sqrt, (False, True))
         check_choice("norm", self.norm, ("l2", "standard", None))
         check_choice("normalize_patches", self.normalize_patches, (False, True))
@@ -217,27 +225,34 @@ class PooledNetwork(ImageNetwork[np.ndarray]):
             except ImageError as error:
                 raise error.among(np.arange(images.count, everything.count)) from None
         scale = PixelScale.of(everything)
+        if check_choice("stratify", self.stratify, (False, True)):
+            classes, labels = check_labels(y, images.count, type(self).__name__)
+            count = 4 * min(max(len(classes), 6), 12)
+            everything = images.take(sample_evenly(labels, np.arange(len(labels)), count, rng))
+        everything = _without_wild_images(everything)
         layers: list[Layer] = []
 
         def draw(earlier: list[Layer], area: float, min_images: int = 1) -> Images:
             """Run random images, of about ``area`` pixels in all, through some layers."""
             side, rows = geometry.resolution, np.arange(everything.count)
             each = side**2 if side else everything.area / everything.count
-            if (count := max(math.ceil(area / each), min_images)) < len(rows):
+            count = max(math.ceil(area / each), min_images)
+            if count < len(rows) and not self.stratify:
                 rows = np.sort(rng.choice(len(rows), count, replace=False))
             batches = []
             for own, x in everything.batches(batch_area(geometry, earlier, images, threads), rows):
-                x = resample(x, geometry.input_size(*x.shape[1:3]), threads)
+                x = prepare(geometry, x, self.normalize_exposure, threads)
                 ((maps, _),) = forward(geometry, earlier, x, SYMMETRIES[None], threads)
                 batches.append(Batch(np.searchsorted(rows, own), maps))
             return Images(tuple(batches))
 
-        max_area = _PIXELS_PER_PATCH * self.n_patches if geometry.resolution else math.inf
+        is_prepared = geometry.resolution or self.normalize_exposure
+        max_area = _PIXELS_PER_PATCH * self.n_patches if is_prepared else math.inf
         for (count, coding), size, stride in zip(
             banks, geometry.filter_sizes, geometry.strides, strict=True
         ):
             if not layers:
-                inputs = draw([], max_area) if geometry.resolution else everything
+                inputs = draw([], max_area) if is_prepared else everything
                 patches = self._sample(inputs, size, rng)
             else:
                 if self.n_components is not None:
@@ -259,6 +274,7 @@ class PooledNetwork(ImageNetwork[np.ndarray]):
             symmetry=geometry.symmetry,
             precision=self.precision,
             unit_length=self.norm == "l2",
+            normalize_exposure=bool(self.normalize_exposure),
         )
         if self.norm != "standard":
             return model
@@ -297,3 +313,10 @@ class PooledNetwork(ImageNetwork[np.ndarray]):
             second_order=second_order,
             takes_root=bool(self.sqrt),
         )
+
+
+def _without_wild_images(images: Images) -> Images:
+    """Drop images with a pixel so large that it alone would decide the whitening."""
+    peaks = np.abs(images.extremes).max(axis=1)
+    limit = _WILD_PEAK * np.quantile(peaks, 0.9, method="lower")
+    return images.take(np.flatnonzero(peaks <= limit)) if 0 < limit < peaks.max() else images
