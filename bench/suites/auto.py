@@ -1,14 +1,24 @@
 """AutoClassifier beside a pretrained ResNet-18 and a small CNN."""
 
+import io
 import time
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image, ImageFilter
+from sklearn.metrics import roc_auc_score
 from sklearn.svm import LinearSVC
 
 import shallowfast as sf
-from harness import Bench, halve, in_fresh_process, median_seconds, per_class_split
+from harness import (
+    Bench,
+    MissingDataError,
+    halve,
+    in_fresh_process,
+    median_seconds,
+    per_class_split,
+)
 
 EFFORTS = ("fast", "balanced", "best")
 # The images per class, the ResNet's enlargement, and the best PCANet that we found by hand.
@@ -133,4 +143,109 @@ def mnist(bench: Bench) -> None:
     _all_labels(bench, "mnist", {effort: effort for effort in EFFORTS[:2]})
 
 
+def _folder(bench: Bench, name: str) -> Path:
+    if bench.folder is None or not (bench.folder / name).is_dir():
+        raise MissingDataError(f"needs {name}/ in the --data folder")
+    return bench.folder / name
+
+
+def _labelled(bench: Bench, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """Return a set of arrays, or a folder of photographs at 128×128 pixels."""
+    if not name.startswith("photos/"):
+        data = bench.data(name)
+        return (data["X"], data["y"]) if "X" in data else (data["X_test"], data["y_test"])
+    paths = sorted(_folder(bench, name).glob("*/*"))
+    X = np.array([Image.open(x).convert("RGB").resize((128, 128)) for x in paths])
+    return X, np.unique([x.parent.name for x in paths], return_inverse=True)[1]
+
+
+def _exposed(X: np.ndarray, factor: float) -> np.ndarray:
+    return np.rint(X * factor).clip(0, 255).astype(np.uint8)
+
+
+def unknown_and_exposure(bench: Bench) -> None:
+    """For each set: what is flagged as unknown, and what is wrong without being flagged."""
+    sizes = {"orl": 2, "neu": 10, "eth80": 10, "yaleb_32": 5, "coil20_32": 3, "mnist": 30}
+    sizes |= {"cifar10": 30, "photos/blood_cells": 10, "photos/scenes": 10, "photos/textures": 10}
+    sets, rng = {name: _labelled(bench, name) for name in sizes}, np.random.default_rng(0)
+    for name, (X, y) in sets.items():
+        train, test = per_class_split(y, sizes[name], 0)
+        model, test = sf.AutoClassifier().fit(X[train], y[train]), rng.permutation(test)[:300]
+        shape, mode, row = X.shape[1:], "RGB" if X.ndim == 4 else "L", {}
+        for factor in (1, 0.5, 1.3):
+            images = _exposed(X[test], factor)
+            is_unknown = model.is_unknown(images)
+            row[f"wrong_x{factor}"] = np.mean((model.predict(images) != y[test]) & ~is_unknown)
+            row[f"unknown_x{factor}"] = is_unknown.mean()
+        blanks = [x + rng.normal(0, noise, shape) for x in (0, 20, 128, 255) for noise in (0, 2)]
+        noises = [*rng.uniform(0, 255, (4, *shape)), *rng.normal(128, 30, (4, *shape))]
+        others = [
+            Image.fromarray(x).convert(mode).resize(shape[1::-1])
+            for other, (images, _) in sets.items()
+            if other != name
+            for x in rng.choice(images, 20, replace=False)
+        ]
+        for kind, images in ("blank", blanks), ("noise", noises), ("other_sets", others):
+            row[kind] = model.is_unknown(_exposed(np.array(images), 1)).mean()
+        bench.record(name, **{key: float(value) for key, value in row.items()})
+
+
+def unknown_time(bench: Bench) -> None:
+    """The time of `predict_proba`, which tests for unknown images, over that of `predict`."""
+    X, y = _labelled(bench, "cifar10")
+    for effort in EFFORTS[:2]:
+        model = sf.AutoClassifier(effort).fit(X[:3000], y[:3000])
+        plain, tested = median_seconds(
+            lambda m=model: m.predict(X[-2000:]), lambda m=model: m.predict_proba(X[-2000:])
+        )
+        bench.record(f"cifar10: {effort}", ratio=tested / plain)
+
+
+def near_copies(bench: Bench) -> None:
+    """Train on each photograph with a darker, a shifted, a blurred and a re-encoded version."""
+
+    def versions(x: np.ndarray) -> list[Any]:
+        Image.fromarray(x).save(file := io.BytesIO(), "JPEG", quality=70)
+        blurred = Image.fromarray(x).filter(ImageFilter.GaussianBlur(1))
+        return [x, _exposed(x, 0.85), np.roll(x, (3, 3), (0, 1)), blurred, Image.open(file)]
+
+    X, y = _labelled(bench, "photos/textures")
+    train, test = per_class_split(y, 10, 0)
+    copies = np.array([version for x in X[train] for version in versions(x)])
+    model = sf.AutoClassifier("fast").fit(copies, y[train].repeat(5))
+    bench.record(
+        "textures, 400 near copies",
+        found=model.n_near_copies_,
+        estimate=model.estimated_accuracy_,
+        accuracy=model.score(X[test], y[test]),
+    )
+
+
+def small_defects(bench: Bench) -> None:
+    """Train on the commutator's 80 good parts and a few cracked ones, from their files."""
+    folder = _folder(bench, "inspection/commutator")
+    good, new_good = (sorted(folder.glob(f"{x}/good/*")) for x in ("train", "test"))
+    cracked = sorted(x for x in folder.glob("test/*/*") if x.parent.name != "good")
+    for count, seed in [(count, seed) for count in (8, 15) for seed in range(3)]:
+        order = [cracked[i] for i in np.random.default_rng(seed).permutation(len(cracked))]
+        model = sf.ImagePipeline(sf.AutoClassifier())
+        model.fit(good + order[:count], [0] * len(good) + [1] * count)
+        y = np.repeat([0, 1], [len(new_good), len(order) - count])
+        scores, hits = model.decision_function(new_good + order[count:]), []
+        for path in order[count:]:
+            evidence = sf.plot.evidence_map(model, path, 1)
+            mask = Image.open(folder / "ground_truth" / path.parent.name / f"{path.stem}_mask.png")
+            crack = np.argwhere(np.asarray(mask.convert("L").resize(evidence.shape[::-1])) > 0)
+            peak = np.unravel_index(evidence.argmax(), evidence.shape)
+            hits.append(np.linalg.norm(crack - peak, axis=1).min() <= 0.005 * len(evidence))
+        bench.record(
+            f"commutator, {count} cracked, split {seed}",
+            caught=float(np.mean(scores[y == 1] > 0)),
+            good_passed=float(np.mean(scores[y == 0] <= 0)),
+            auroc=float(roc_auc_score(y, scores)),
+            peak_on_crack=float(np.mean(hits)),
+        )
+
+
 CASES = [few_labels, few_labels_elsewhere, cifar10, cifar10_cnn, mnist]
+CASES += [unknown_and_exposure, unknown_time, near_copies, small_defects]
