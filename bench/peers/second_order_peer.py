@@ -65,6 +65,8 @@ def _view_features(model: Any, maps: torch.Tensor) -> torch.Tensor:
             affine = torch.tensor(layer.projection)
             maps = functional.conv2d(maps, affine[:, :-1, None, None], affine[:, -1])
     maps = _codes(last, maps)
+    if model.pooling == "max":
+        return _root(last, maps.amax((2, 3)))
     return _root(last, torch.cat([_pool_products(maps, x) for x in pyramid.levels], 1))
 
 
@@ -78,6 +80,8 @@ def features(net: Any, X: np.ndarray) -> np.ndarray:
         pixels = pixels.permute(0, 3, 1, 2)
         if size != X.shape[1:3]:
             pixels = _pool(pixels, grid_level(X.shape[1:3], size, "area"))
+        if model.normalize_exposure:
+            pixels = pixels * (pixels.square().mean((1, 2, 3), True) + 1e-36).rsqrt()
         total = 0
         for view in SYMMETRIES[model.symmetry]:
             seen = pixels.flip([2] * (view.down < 0) + [3] * (view.across < 0))
