@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Generator
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -70,15 +69,17 @@ def _map_files(paths: list[str], folder: Path) -> list[Path]:
     return [folder / f"{x}.png" for x in names]
 
 
-def say_evaluation(result: "sf.DetectorEvaluation", as_json: bool) -> None:
-    if as_json:
-        report = asdict(result)
-        del report["good_scores"], report["bad_scores"]
-        classes = [
-            {"label": name, "n_images": n, "n_failing": n_failing}
-            for name, (n, n_failing) in result.classes.items()
-        ]
-        return out.say_json(report | {"classes": classes})
+def evaluation_facts(result: "sf.DetectorEvaluation") -> dict[str, Any]:
+    facts = vars(result).copy()
+    del facts["good_scores"], facts["bad_scores"], facts["good_parts"], facts["bad_parts"]
+    classes = [
+        {"label": name, "n_images": n, "n_failing": n_failing}
+        for name, (n, n_failing) in result.classes.items()
+    ]
+    return facts | {"classes": classes}
+
+
+def say_evaluation(result: "sf.DetectorEvaluation") -> None:
     if result.image_auroc is not None:
         out.say(f"Image AUROC: {result.image_auroc:.1%}")
     if result.pixel_auroc is not None:

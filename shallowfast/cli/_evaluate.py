@@ -1,6 +1,6 @@
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -9,6 +9,9 @@ from shallowfast.cli import _detector as detector
 from shallowfast.cli import _options as opt
 from shallowfast.cli import _output as out
 from shallowfast.cli._errors import SOME_IMAGES_FAILED
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _MAX_CLASSES_IN_MATRIX = 20
 _MAX_CONFUSIONS = 15
@@ -22,6 +25,7 @@ def evaluate(
         Path | None,
         typer.Option("--plot", metavar="FILE.png", help="Draw the confusions or scores."),
     ] = None,
+    report: opt.Report = None,
     good: Annotated[
         str | None, typer.Option(metavar="LABEL", help="For a detector: the label of good parts.")
     ] = None,
@@ -38,42 +42,54 @@ def evaluate(
     """
     if picture:
         out.check_destination(picture, [model, *data])
+    if report:
+        out.check_report(report, [model, *data], picture)
     pipeline = opt.open_model(model, jobs)
     if is_detector := detector.is_detector(pipeline):
         data = detector.part_of(data, "test")
     elif good is not None:
         raise ValueError("--good is for detectors, and this model is a classifier.")
     catalog = opt.open_data(data, images, path_column, label_column)
+    result: sf.Evaluation | sf.DetectorEvaluation
     if is_detector:
-        found = sf.evaluate_detector(pipeline, catalog.labelled(labels), good=good)
-        n_failed = _note_failures(found.failures)
-        detector.say_evaluation(found, as_json)
-        if picture:
-            out.write_picture(sf.plot.score_histogram(found.good_scores, found.bad_scores), picture)
-        raise typer.Exit(SOME_IMAGES_FAILED if n_failed else 0)
-    result = sf.evaluate_files(pipeline, catalog.labelled(labels))
-    opt.note_resizing(pipeline, result.n_resized)
-    n_failed = _note_failures(result.failures)
-    if unseen := out.some_of(result.unseen_classes):
-        out.note(f"The model has never seen these classes, and gets them all wrong: {unseen}")
-    if as_json:
-        keys = "accuracy", "balanced_accuracy", "beats_guessing", "n_images", "n_unknown"
-        report = {key: getattr(result, key) for key in (*keys, "failures")}
-        report["classes"] = [asdict(x) for x in result.classes]
-        out.say_json(report | {"confusion_matrix": result.confusions.toarray().tolist()})
+        result = sf.evaluate_detector(pipeline, catalog.labelled(labels), good=good)
     else:
+        result = sf.evaluate_files(pipeline, catalog.labelled(labels))
+        opt.note_resizing(pipeline, result.n_resized)
+        if unseen := out.some_of(result.unseen_classes):
+            out.note(f"The model has never seen these classes, and gets them all wrong: {unseen}")
+    if n_failed := out.note_failures(result.failures.items()):
+        out.note(f"The figures leave out {out.count(n_failed, 'image')} that failed.")
+    review = sf.review_evaluation(pipeline, result)
+    if as_json:
+        out.say_json(_facts(result) | {"review": review.as_dict()})
+    elif isinstance(result, sf.Evaluation):
         _say_figures(result)
         _say_confusions(result)
+    else:
+        detector.say_evaluation(result)
+    if report:
+        sf.write_report(review, report)
     if picture:
-        out.write_picture(sf.plot.confusion_matrix(result.truth, result.predicted), picture)
+        out.write_picture(_figure(result), picture)
     if n_failed:
         raise typer.Exit(SOME_IMAGES_FAILED)
 
 
-def _note_failures(failures: dict[str, str]) -> int:
-    if n_failed := out.note_failures(failures.items()):
-        out.note(f"The figures leave out {out.count(n_failed, 'image')} that failed.")
-    return n_failed
+def _facts(result: "sf.Evaluation | sf.DetectorEvaluation") -> dict[str, Any]:
+    if not isinstance(result, sf.Evaluation):
+        return detector.evaluation_facts(result)
+    keys = "accuracy", "balanced_accuracy", "beats_guessing", "n_images", "n_unknown", "failures"
+    return {key: getattr(result, key) for key in keys} | {
+        "classes": [asdict(x) for x in result.classes],
+        "confusion_matrix": result.confusions.toarray().tolist(),
+    }
+
+
+def _figure(result: "sf.Evaluation | sf.DetectorEvaluation") -> "Figure":
+    if isinstance(result, sf.Evaluation):
+        return sf.plot.confusion_matrix(result.truth, result.predicted)
+    return sf.plot.score_histogram(result.good_scores, result.bad_scores)
 
 
 def _say_figures(result: "sf.Evaluation") -> None:

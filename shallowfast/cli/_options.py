@@ -24,6 +24,10 @@ Jobs = Annotated[
     int | None, typer.Option("--jobs", "-j", min=1, metavar="N", help="Cores. The default is all.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Write JSON to standard output.")]
+Report = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE.html", help="Write a page of the images to look at, or FILE.json."),
+]
 Scheduler = Annotated[
     str | None,
     typer.Option(metavar="ADDRESS", help="Run on a Dask cluster whose workers see the same files."),

@@ -104,6 +104,15 @@ def check_destination(path: Path, inputs: Iterable[str | Path]) -> None:
         path.open("ab").close()  # It may be write-protected or, on Windows, open in a spreadsheet.
 
 
+def check_report(path: Path, inputs: Iterable[str | Path], output: Path | None) -> None:
+    """Refuse, before the work, a report that cannot be written or would replace another file."""
+    if path.suffix.lower() not in (".html", ".htm", ".json"):
+        raise ValueError(f"The name of a report ends in .html or .json, and {path} does not.")
+    if output and path.resolve() == output.resolve():
+        raise ValueError(f"{path} is also the output. Write the report to another file.")
+    check_destination(path, inputs)
+
+
 def write_picture(figure: "Figure", path: Path) -> None:
     with atomic_write(path) as file:
         figure.savefig(file, format=path.suffix[1:].lower() or "png")

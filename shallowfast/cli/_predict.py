@@ -1,7 +1,7 @@
 import json
 import sys
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -35,6 +35,7 @@ def predict(
     maps: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="For a detector: write heat maps here.")
     ] = None,
+    report: opt.Report = None,
     bom: Annotated[
         bool, typer.Option("--bom", help="Begin the CSV with the mark by which Excel knows UTF-8.")
     ] = False,
@@ -57,6 +58,8 @@ def predict(
     """
     if output:
         out.check_destination(output, [model, *data])
+    if report:
+        out.check_report(report, [model, *data], output)
     pipeline = opt.open_model(model, jobs)
     if is_detector := detector.is_detector(pipeline):
         data = detector.part_of(data, "test")
@@ -74,13 +77,24 @@ def predict(
         batches = detector.verdict_batches(pipeline, catalog, scheduler, maps)
     else:
         batches = _label_batches(pipeline, catalog, scheduler, reject_below)
-    with _writer(output) as write, closing(batches):
+
+    def written(write: Callable[[str], object]) -> Iterator["sf.Prediction"]:
+        nonlocal header, n_resized
         for rows, resized in batches:
             lines = (json.dumps(dict(zip(columns, row, strict=True))) + "\n" for row in rows)
             write(header + ("".join(lines) if as_json else csv_text(rows)))
             out.note_failures(((row[0], row[4]) for row in rows if row[4]), tally["error"])
             tally.update(row[3] for row in rows)
             header, n_resized = "", n_resized + resized
+            yield from (sf.Prediction(row[0], row[1], row[2], row[4]) for row in rows)
+
+    with _writer(output) as write, closing(batches):
+        if report:
+            review = sf.review_predictions(
+                pipeline, catalog, written(write), reject_below=reject_below
+            )
+        else:
+            deque(written(write), maxlen=0)
         if tally["error"] == len(catalog) and output and output.exists():
             raise ValueError(f"No image could be used, so {output} is left as it was.")
 
@@ -89,6 +103,8 @@ def predict(
     if pipeline.verbose or others or reject_below is not None:
         done = out.count(tally["ok"] + tally["review"], "image")
         out.note(f"Labelled {done} in {duration(time.perf_counter() - start)}{others}.")
+    if report:
+        sf.write_report(review, report)
     if tally["error"]:
         raise typer.Exit(SOME_IMAGES_FAILED)
 

@@ -2,7 +2,7 @@ import re
 import time
 from collections import Counter
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -34,8 +34,9 @@ def train(
     ] = None,
     unlabeled: Annotated[
         list[str] | None,
-        typer.Option(metavar="DATA", help="Further images to learn filters from. Repeatable."),
+        typer.Option(metavar="DATA", help="Images to learn from and to suggest. Repeatable."),
     ] = None,
+    report: opt.Report = None,
     labels: opt.Labels = None,
     size: Annotated[str, typer.Option(metavar="auto|N|HxW|none", help=_SIZE_HELP)] = "auto",
     crop: Annotated[
@@ -65,7 +66,10 @@ def train(
     Images of one class, or a folder that has train/good, give a detector of defects.
     """
     pixels, color = _parse_size(size), color.lower().replace("grey", "gray")
-    out.check_destination(output, [*data, *(unlabeled or []), *([labels] if labels else [])])
+    inputs = [*data, *(unlabeled or []), *([str(labels)] if labels else [])]
+    out.check_destination(output, inputs)
+    if report:
+        out.check_report(report, inputs, output)
     from shallowfast.cli._models import make_classifier
 
     start, bars = time.perf_counter(), out.shows_bars()
@@ -90,9 +94,8 @@ def train(
             pipeline.fit(loaded)
         for path, cause in loaded.failures.items():
             out.note(f"Skipped {path}: {cause}")
-        sizes, summary = _class_sizes(
-            loaded.catalog, is_detector
-        )  # without those that the model refused
+        # The model may have refused some more images.
+        sizes, summary = _class_sizes(loaded.catalog, is_detector)
     except sf.ImageFileError as error:
         failed = out.count(out.note_failures(error.causes.items()), "image")
         hint = "" if skip_bad else " --skip-bad leaves them out."
@@ -110,7 +113,7 @@ def train(
             out.note(f"The model cannot be trained without the held-out images: {error}")
     seconds = time.perf_counter() - start
 
-    report = {
+    facts: dict[str, Any] = {
         "path": str(output),
         "estimator": out.one_line(classifier),
         "n_images": sizes.total(),
@@ -120,27 +123,33 @@ def train(
         "failures": loaded.failures,
         "seconds": seconds,
     }
-    if as_json and is_detector:
-        return out.say_json(report | detector.training_facts(fitted, loaded))
-    if as_json:
+    if as_json or report:
+        with progress("Reviewing", None, bars):
+            review = sf.review_training(pipeline, loaded, X_unlabeled=extra, validation=validation)
+    if is_detector:
+        facts |= detector.training_facts(fitted, loaded)
+    else:
         method, figures = "cross-validation" if validates_itself else "hold-out", None
         if validation and validation.n_held_out:
             figures = validation.as_dict() | {"method": method}
-        report |= {
+        facts |= {
             "classes": pipeline.classes_.tolist(),
             "class_sizes": [sizes[name] for name in pipeline.classes_.tolist()],
             "choices": choices,
             "validation": figures,
         }
-        return out.say_json(report)
-    out.say(f"Trained on {summary} in {duration(seconds)}")
-    out.say(f"Input: {pipeline.preparation_.describe()}", *(f"Chose: {x}" for x in choices))
-    if validation:
-        out.say(*validation.lines("Estimated" if validates_itself else "Held-out"))
-    if is_detector:
-        facts = detector.training_facts(fitted, loaded)
-        out.say(*facts["report"], *(f"Set aside: {path}" for path in facts["suspects"]))
-    out.say(f"Saved {output} ({out.size_text(output.stat().st_size)})")
+    if as_json:
+        out.say_json(facts | {"review": review.as_dict()})
+    else:
+        out.say(f"Trained on {summary} in {duration(seconds)}")
+        out.say(f"Input: {pipeline.preparation_.describe()}", *(f"Chose: {x}" for x in choices))
+        if validation:
+            out.say(*validation.lines("Estimated" if validates_itself else "Held-out"))
+        if is_detector:
+            out.say(*facts["report"], *(f"Set aside: {path}" for path in facts["suspects"]))
+        out.say(f"Saved {output} ({out.size_text(output.stat().st_size)})")
+    if report:
+        sf.write_report(review, report)
 
 
 def _class_sizes(catalog: "sf.Catalog", is_detector: bool) -> tuple[Counter, str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Generator
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -14,7 +14,7 @@ from sklearn.metrics import roc_auc_score
 
 from shallowfast._support.ranges import split
 from shallowfast.anomaly import AnomalyDetector
-from shallowfast.io import ImageFileError, Pixels, Preparation, list_images, read_all
+from shallowfast.io import Catalog, ImageFileError, Pixels, Preparation, list_images, read_all
 from shallowfast.models.anomaly import Inspection
 from shallowfast.pipeline._parts import find_bad_parts
 from shallowfast.pipeline._pipeline import ImagePipeline
@@ -89,6 +89,8 @@ class DetectorEvaluation:
     good_scores: list[float]
     bad_scores: list[float]
     failures: dict[str, str]
+    good_parts: Catalog = field(compare=False)  # the images of good_scores
+    bad_parts: Catalog = field(compare=False)
 
 
 def evaluate_detector(
@@ -139,6 +141,8 @@ def evaluate_detector(
         good_scores=scores[~is_bad].tolist(),
         bad_scores=scores[is_bad].tolist(),
         failures=failures,
+        good_parts=catalog[np.flatnonzero(is_read)[~is_bad]],
+        bad_parts=catalog[np.flatnonzero(is_read)[is_bad]],
     )
 
 

@@ -75,6 +75,16 @@ def predicted_text(label: object) -> str | None:
     return None if label is None else str(as_text(np.array([label]))[0])
 
 
+def list_scored(title: str, advice: str, catalog: Catalog, scores: dict[int, float]) -> ReviewList:
+    """Return a list of a detector's parts, in the order of ``scores``, whose keys are rows."""
+    labels = None if catalog.labels is None else as_text(catalog.labels).tolist()
+    entries = [
+        Entry(row, catalog.paths[row], labels and labels[row], score=score)
+        for row, score in scores.items()
+    ]
+    return ReviewList(title, advice, entries, catalog, "heat map")
+
+
 def list_errors(causes: Iterable[tuple[str, str]], n_omitted: int = 0) -> ReviewList:
     entries = [Entry(row, path, error=cause) for row, (path, cause) in enumerate(causes)]
     advice = "These were left out. Mend or remove them."

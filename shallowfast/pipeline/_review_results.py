@@ -11,17 +11,28 @@ from sklearn.base import BaseEstimator, is_outlier_detector
 from shallowfast._support.checks import check_integer
 from shallowfast.io import list_images
 from shallowfast.pipeline._evaluation import Evaluation
+from shallowfast.pipeline._inspection import DetectorEvaluation
 from shallowfast.pipeline._pipeline import ImagePipeline
 from shallowfast.pipeline._predictions import Prediction, predict_files
-from shallowfast.pipeline._review import Entry, Review, ReviewList, list_errors, predicted_text
+from shallowfast.pipeline._review import (
+    Entry,
+    Review,
+    ReviewList,
+    list_errors,
+    list_scored,
+    predicted_text,
+)
 from shallowfast.pipeline._streaming import Source
 
 _UNKNOWN = "Unknown images", "These are like none in training, so they got no label."
 
 
-def review_evaluation(model: BaseEstimator, result: Evaluation) -> Review:
-    """List the confusions and every mistake in what `evaluate_files` returned for a model."""
-    model, catalog = ImagePipeline.from_fitted(model), result.catalog
+def review_evaluation(model: BaseEstimator, result: Evaluation | DetectorEvaluation) -> Review:
+    """List every mistake in what `evaluate_files` or `evaluate_detector` returned for a model."""
+    model = ImagePipeline.from_fitted(model)
+    if isinstance(result, DetectorEvaluation):
+        return _review_verdicts(model, result)
+    catalog = result.catalog
     truth, predicted, scores = (x.tolist() for x in (result.truth, result.predicted, result.scores))
     is_unknown = np.isnan(result.scores)
     wrong = np.flatnonzero((result.truth != result.predicted) & ~is_unknown).tolist()
@@ -31,17 +42,17 @@ def review_evaluation(model: BaseEstimator, result: Evaluation) -> Review:
     ]
     unknown = [Entry(x, catalog.paths[x], truth[x]) for x in np.flatnonzero(is_unknown).tolist()]
     confusions = Counter((x.label, x.predicted) for x in mistakes).most_common()
-    summary = {
+    summary: dict[str, Any] = {
         "images": result.n_images,
         "accuracy": result.accuracy,
         "balanced_accuracy": result.balanced_accuracy,
     }
-    notes = ["On these images, the model is no better than guessing."] * (
-        result.beats_guessing is False
-    )
+    notes = []
+    if result.beats_guessing is False:
+        notes.append("On these images, the model is no better than guessing.")
     if result.unseen_classes:
         notes.append(f"The model has never seen these classes: {', '.join(result.unseen_classes)}.")
-    tables = {
+    tables: dict[str, Any] = {
         "classes": [
             {"label": x.label, "images": x.n_images, "precision": x.precision, "recall": x.recall}
             for x in result.classes
@@ -55,6 +66,32 @@ def review_evaluation(model: BaseEstimator, result: Evaluation) -> Review:
         "errors": list_errors(result.failures.items()),
     }
     return Review("Evaluation", model, summary, notes, tables, lists)
+
+
+def _review_verdicts(model: ImagePipeline, result: DetectorEvaluation) -> Review:
+    summary = {
+        "good_parts": result.n_good,
+        "false_alarms": result.n_false_alarms,
+        "bad_parts": result.n_bad,
+        "misses": result.n_misses,
+        "image_auroc": result.image_auroc,
+        "pixel_auroc": result.pixel_auroc,
+    }
+    table = [
+        {"label": name, "images": n, "passed": n - n_failed, "failed": n_failed}
+        for name, (n, n_failed) in result.classes.items()
+    ]
+    lowest = sorted(enumerate(result.bad_scores), key=lambda x: x[1])
+    highest = sorted(enumerate(result.good_scores), key=lambda x: -x[1])
+    misses, alarms = dict(lowest[: result.n_misses]), dict(highest[: result.n_false_alarms])
+    lists = {
+        "misses": list_scored("Misses", "These bad parts pass.", result.bad_parts, misses),
+        "false_alarms": list_scored(
+            "False alarms", "These good parts fail.", result.good_parts, alarms
+        ),
+        "errors": list_errors(result.failures.items()),
+    }
+    return Review("Evaluation", model, summary, [], {"classes": table}, lists)
 
 
 def review_predictions(
@@ -100,8 +137,10 @@ def review_predictions(
             Entry(-row, x.path, None, predicted_text(x.label), None if x.label is None else x.score)
             for _, row, x in sorted(heaps[kind], reverse=True)
         ]
-        overlay = "heat map" if is_detector else None
-        return ReviewList(title, advice, entries, catalog, overlay, counts[kind] - len(entries))
+        n_omitted = counts[kind] - len(entries)
+        return ReviewList(
+            title, advice, entries, catalog, "heat map" if is_detector else None, n_omitted
+        )
 
     summary: dict[str, Any] = {"images": len(catalog)}
     if is_detector:
@@ -117,6 +156,5 @@ def review_predictions(
     errors = [(x.path, x.error) for *_, x in sorted(heaps["error"], reverse=True)]
     lists["errors"] = list_errors(errors, counts["error"] - len(errors))
     table = [{"label": predicted_text(name), "images": n} for name, n in labels.most_common()]
-    return Review(
-        "Predictions", model, summary, [], {} if is_detector else {"classes": table}, lists
-    )
+    tables = {} if is_detector else {"classes": table}
+    return Review("Predictions", model, summary, [], tables, lists)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, is_outlier_detector
 
 from shallowfast._data.groups import find_groups
 from shallowfast._data.images import check_images
@@ -15,7 +15,14 @@ from shallowfast.io import Catalog, for_estimator, list_images
 from shallowfast.models import all_classes
 from shallowfast.pipeline._pipeline import ImagePipeline, as_text
 from shallowfast.pipeline._predictions import predict_files
-from shallowfast.pipeline._review import Entry, Review, ReviewList, list_errors, predicted_text
+from shallowfast.pipeline._review import (
+    Entry,
+    Review,
+    ReviewList,
+    list_errors,
+    list_scored,
+    predicted_text,
+)
 from shallowfast.pipeline._streaming import Source
 from shallowfast.pipeline._suggestions import MAX_CANDIDATES, suggest
 from shallowfast.pipeline._training import TrainingSet
@@ -40,7 +47,7 @@ def review_training(
 
     Parameters
     ----------
-    model : fitted `ImagePipeline` or classifier
+    model : fitted `ImagePipeline`, classifier or detector
     source, y
         What it was fitted on, in the same order.
     X_unlabeled : paths or images, optional
@@ -50,11 +57,12 @@ def review_training(
     """
     model, count = ImagePipeline.from_fitted(model), check_integer("n_suggestions", n_suggestions)
     data = source if isinstance(source, TrainingSet) else model.read(source, y)
-    fitted, labels = model.estimator_, as_text(data.catalog.require_labels())
     notes = [f"Input: {model.preparation_.describe()}.", *data.catalog.notes]
+    if is_outlier_detector(fitted := model.estimator_):
+        return _review_parts(model, data, notes)
     if not hasattr(model, "classes_"):
-        raise ValueError(f"This {type(fitted).__name__} is not a classifier.")
-    classes = as_text(model.classes_)
+        raise ValueError(f"This {type(fitted).__name__} is neither a classifier nor a detector.")
+    classes, labels = as_text(model.classes_), as_text(data.catalog.require_labels())
     if set(classes) != set(labels):
         raise ValueError(_NOT_THE_TRAINING_SET)
     order = classes.argsort()
@@ -78,6 +86,24 @@ def review_training(
         lists["label_next"] = _list_suggestions(model, data, list_images(X_unlabeled), count)
     lists["errors"] = list_errors(data.failures.items())
     return Review("Training", model, summary, notes, {"classes": table}, lists)
+
+
+def _review_parts(model: ImagePipeline, data: TrainingSet, notes: list[str]) -> Review:
+    labels = np.where(data.catalog.require_labels() == 1, "good", "bad")
+    catalog, rows = data.catalog.labelled(labels), model.estimator_.suspects_
+    if rows.max(initial=0) >= len(catalog):
+        raise ValueError(_NOT_THE_TRAINING_SET)
+    scores = [x.score or 0.0 for x in predict_files(model, catalog[rows])] if len(rows) else []
+    worst = sorted(zip(rows.tolist(), scores, strict=True), key=lambda x: -x[1])
+    advice = "These were given as good, but look defective, so the model did not learn from them."
+    lists = {
+        "set_aside": list_scored("Set aside", advice, catalog, dict(worst)),
+        **_list_copies(model, data, labels),
+        "errors": list_errors(data.failures.items()),
+    }
+    summary: dict[str, Any] = {f"{x}_parts": int(np.sum(labels == x)) for x in ("good", "bad")}
+    notes = notes + model.estimator_.report().splitlines()
+    return Review("Training", model, summary, notes, {}, lists)
 
 
 def _list_suspects(
@@ -146,13 +172,13 @@ def _list_copies(
     return {
         "conflicts": ReviewList(
             "Copies whose labels conflict",
-            "Each box holds copies or near copies of one picture. Keep the right label.",
+            "The images in each box look like one picture. If they are, keep the right label.",
             entries(n_labels > 1),
             data.catalog,
         ),
         "copies": ReviewList(
             "Copies",
-            "Each box holds copies or near copies of one picture. They add little to training, and "
+            "The images in each box look like one picture. Copies add little to training, and "
             "flatter a test set that has one of them.",
             entries((n_labels == 1) & (sizes > 1)),
             data.catalog,

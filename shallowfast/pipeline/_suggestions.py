@@ -63,5 +63,5 @@ def _sketches(model: ImagePipeline, catalog: Catalog) -> Iterator[tuple[np.ndarr
 def _count_sketch(width: int) -> sparse.csr_array:
     """Return a matrix that adds up columns with random signs, which nearly keeps dot products."""
     rng = np.random.default_rng(0)
-    signs, columns = rng.choice(np.float32([-1, 1]), width), rng.permutation(width) % _SKETCH_WIDTH
-    return sparse.csr_array((signs, columns, np.arange(width + 1)))
+    signs, columns = rng.choice([-1, 1], width), rng.permutation(width) % _SKETCH_WIDTH
+    return sparse.csr_array((signs, columns, np.arange(width + 1)), dtype=np.float32)

@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator
 from shallowfast.io import Catalog, ImageFileError, Preparation, list_images, read_all
 from shallowfast.models.anomaly import Inspection
 from shallowfast.pipeline import ImagePipeline, Source, inspect_files
-from shallowfast.plot._canvas import new_figure, show, show_image
+from shallowfast.plot._canvas import as_picture, new_figure, show, show_image
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -29,11 +29,7 @@ def heat_map(image: ArrayLike, inspection: Inspection) -> Image.Image:
     pixels = np.atleast_3d(np.asarray(image))
     if pixels.shape[:2] != inspection.size:
         raise ValueError(f"The image is {pixels.shape[:2]}, but {inspection.size} was inspected.")
-    values = pixels if pixels.shape[2] == 3 else pixels.mean(axis=2, dtype=np.float32)
-    if pixels.dtype != np.uint8:
-        values = values.astype(np.float32) - values.min()
-        values *= 255 / (values.max() or 1)
-    picture = Image.fromarray(values.astype(np.uint8)).convert("RGB")
+    picture = as_picture(pixels)
     steps = np.arange(256) * _SCORES[-1] / 255
     palette = np.transpose([np.interp(steps, _SCORES, x) for x in zip(*_COLORS, strict=True)])
     levels = np.minimum(inspection.anomaly_map() / steps[1], 255).astype(np.uint8)

@@ -1,6 +1,7 @@
 """A review as one HTML page, which needs no other file, no network and no script."""
 
 import base64
+import copy
 import functools
 import io
 import itertools
@@ -18,13 +19,15 @@ from scipy import ndimage
 from shallowfast._support.atomic import atomic_write
 from shallowfast._support.text import printable
 from shallowfast.io import Preparation, decode, for_estimator
-from shallowfast.pipeline import Entry, ImagePipeline, Review, ReviewList, as_text
+from shallowfast.models.anomaly import Inspection
+from shallowfast.pipeline import Entry, ImagePipeline, Review, ReviewList, as_text, inspect_files
+from shallowfast.plot._anomalies import heat_map
 from shallowfast.plot._attribution import evidence_map, has_evidence
 from shallowfast.plot._canvas import as_picture
 
 # These bound the size of a page.
 MAX_ENTRIES, MAX_ROWS, _MAX_PER_GROUP, _MAX_TEXT_LENGTH = 100, 100, 4, 300
-_SIDE, _HEAT_MAP_SIDE = 192, 384
+_SIDE, _HEAT_MAP_SIDE = 192, 256
 
 
 def write_report(review: Review, path: str | os.PathLike[str]) -> None:
@@ -54,7 +57,7 @@ def _render(review: Review) -> str:
         estimator=" ".join(repr(review.model.estimator).split()),
         tables={name: (_worst_rows(rows), len(rows)) for name, rows in review.tables.items()},
         cards={name: _cards(x.entries) for name, x in review.lists.items()},
-        pictures=functools.partial(_pictures, review.model),
+        pictures=functools.partial(_pictures, copy.copy(review.model).set_params(verbose=False)),
         has_evidence=has_evidence(review.model.estimator_),
         has_probabilities=hasattr(review.model, "predict_proba"),
         split_path=os.path.split,
@@ -94,15 +97,29 @@ def _pictures(model: ImagePipeline, images: ReviewList, entry: Entry) -> list[by
     if images.catalog is None:
         return []
     shows_evidence = images.overlay == "evidence" and has_evidence(model.estimator_)
-    whole = Preparation(2 * _SIDE, channel_order=model.channel_order)
+    as_it_is = Preparation(None if images.overlay else 2 * _SIDE, channel_order=model.channel_order)
     one = images.catalog[entry.row : entry.row + 1]
-    if (decoded := decode(one, model.preparation_ if shows_evidence else whole)).errors:
+    if (decoded := decode(one, model.preparation_ if shows_evidence else as_it_is)).errors:
         return []
-    pictures = [_fitted(as_picture(decoded.images[0]), _SIDE)]
+    picture = as_picture(decoded.images[0])
+    if images.overlay == "heat map":
+        (verdict,) = inspect_files(model, one)
+        pictures = _worst_spot(picture, verdict.inspection) if verdict.inspection else []
+    else:
+        pictures = [_fitted(picture, _SIDE)]
     if shows_evidence:
-        pixels = for_estimator(decoded.images)[0]
-        pictures.append(_with_evidence(model, pixels, entry, pictures[0]))
+        pictures.append(_with_evidence(model, for_estimator(decoded.images)[0], entry, pictures[0]))
     return list(map(_jpeg, pictures))
+
+
+def _worst_spot(picture: Image.Image, inspection: Inspection) -> list[Image.Image]:
+    """Return the heat map, and a close-up, since a defect may be too small for a thumbnail."""
+    small, (left, top, right, bottom) = _fitted(picture, _HEAT_MAP_SIDE), inspection.box
+    side = max(2 * (right - left), 2 * (bottom - top), min(picture.size) // 6)
+    size = np.minimum(side, picture.size)
+    corner = np.clip(([left + right, top + bottom] - size) // 2, 0, picture.size - size)
+    close_up = _fitted(picture.crop((*corner.tolist(), *(corner + size).tolist())), _SIDE)
+    return [heat_map(np.asarray(small), inspection.resized((small.height, small.width))), close_up]
 
 
 def _fitted(picture: Image.Image, side: int) -> Image.Image:
@@ -124,7 +141,7 @@ def _with_evidence(
     blurred = ndimage.gaussian_filter(shares, 0.03 * min(shares.shape)).astype(np.float32)
     values = np.asarray(Image.fromarray(blurred).resize(picture.size, Image.Resampling.BILINEAR))
     opacity = 0.65 * np.minimum(np.abs(values) / (np.quantile(np.abs(values), 0.99) or 1), 1)
-    tint = np.where(values[..., None] > 0, np.uint8([255, 30, 30]), np.uint8([20, 90, 255]))
+    tint = np.where(values[..., None] > 0, (255, 30, 30), (20, 90, 255)).astype(np.uint8)
     mask = Image.fromarray((255 * opacity).astype(np.uint8))
     return Image.composite(Image.fromarray(tint), picture.convert("L").convert("RGB"), mask)
 

@@ -36,15 +36,20 @@ def test_flipped_labels_head_the_suspects(flipped):
     json.dumps(review.as_dict(), allow_nan=False)
 
 
-def test_images_that_were_never_held_out_are_ranked_apart(flipped, monkeypatch):
-    model, X, y = flipped
-    is_kept = model.held_out_rows_ < 30
-    monkeypatch.setattr(model, "held_out_rows_", model.held_out_rows_[is_kept])
-    monkeypatch.setattr(model, "held_out_scores_", model.held_out_scores_[is_kept])
+def test_images_that_were_never_held_out_are_ranked_apart():
+    digits = load_digits(n_class=3)
+    X, y = digits.images, digits.target
+    y[[5, 140, 277]] = (y[[5, 140, 277]] + 1) % 3
+    model = sf.AutoClassifier("fast").fit(X, y)
+    is_kept = model.held_out_rows_ < 30  # as in a large set
+    model.held_out_rows_ = model.held_out_rows_[is_kept]
+    model.held_out_scores_ = model.held_out_scores_[is_kept]
     review = sf.review_training(model, X, y)
     assert rows_of(review, "wrong_labels") == [5]
-    assert {40, 77} <= set(rows_of(review, "hardest"))
-    assert min(rows_of(review, "hardest")) >= 30
+    scores = model.decision_function(X)
+    leads = [x[label] - np.delete(x, label).max() for x, label in zip(scores, y, strict=True)]
+    assert rows_of(review, "hardest") == (30 + np.argsort(leads[30:])[:51]).tolist()
+    assert {140, 277} <= set(rows_of(review, "hardest"))
 
 
 def test_two_classes_without_held_out_scores():
