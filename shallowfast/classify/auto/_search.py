@@ -173,6 +173,8 @@ class _Search:
 
         if self.ridge.relative_error(self.scores[best]) < _MIN_ERROR_FOR_DETAIL:
             return best
+        # The first step may lose by this factor, as losses from few images are mostly luck.
+        tolerance = 1 + 6 * np.linalg.norm(self.ridge.weights)
         for step, resolution in enumerate(resolutions):
             self.compare(images.take(rows), detail := Candidate(DETAIL, resolution), [None], [1])
             options = [best, (detail,)]
@@ -180,7 +182,7 @@ class _Search:
             if len(best) < max_size and (best[0].preset == DETAIL or self.ridge.labels.max() > 1):
                 options.append((*best, detail))
                 self._score(options[-1:])
-            is_close = step == 0 and loss((detail,)) < 1.5 * loss(best)
+            is_close = step == 0 and loss((detail,)) < tolerance * loss(best)
             best = min(options, key=loss)
             if not (detail in best or is_close or loss(best) > _HOPELESS_LOSS):
                 break
