@@ -116,7 +116,7 @@ class ClusteredPLSNetClassifier(ModelClassifier):
             raise ValueError(
                 f"combined_with must be a list of dicts of parameters, not {others!r}."
             )
-        return [PLSNet(**shared).set_params(**changes) for changes in [{}, *others]]
+        return [PLSNet(**shared), *(PLSNet(**shared).set_params(**changes) for changes in others)]
 
     def _parts(self) -> list[BaseEstimator]:
         return list(getattr(self, "members_", None) or self._templates())

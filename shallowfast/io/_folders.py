@@ -13,6 +13,7 @@ import numpy as np
 
 from shallowfast.io._catalog import Catalog, as_column
 from shallowfast.io._decoding import decode
+from shallowfast.io._formats import is_heic
 from shallowfast.io._preparation import Preparation
 
 EXTENSIONS = (
@@ -100,6 +101,7 @@ def find_images(folder: str, notes: Notes) -> Tree:
         kinds = ", ".join(kind or "no extension" for kind, _ in skipped.most_common(5))
         note = f"In {folder}, skipped {skipped.total():,} file(s) of other types: {kinds}."
         notes[note] = not skipped.keys() <= _DOCUMENTS
+    _note_renamed_heic(folder, tree, notes)
     masks = _masks(folder, tree, notes)
     tree = {p: [x for x in tree[p] if x not in masks[p]] if p in masks else tree[p] for p in tree}
     filled = {parts[:n] for parts, names in tree.items() if names for n in range(len(parts) + 1)}
@@ -111,6 +113,15 @@ def find_images(folder: str, notes: Notes) -> Tree:
         listed = ", ".join(os.path.join(*parts) for parts in empty[:_MAX_NAMED])
         notes[f"In {folder}, skipped {len(empty):,} folder(s) without images: {listed}."] = True
     return {parts: names for parts, names in tree.items() if names}
+
+
+def _note_renamed_heic(folder: str, tree: Tree, notes: Notes) -> None:
+    """Some transfers from phones convert photographs, and keep their names."""
+    named = ((*p, x) for p in tree for x in tree[p] if x[-5:].lower() in (".heic", ".heif"))
+    if (parts := next(named, None)) and os.path.isfile(path := os.path.join(folder, *parts)):
+        with suppress(OSError), open(path, "rb") as file:
+            if not is_heic(file.read(32)):
+                notes[f"{path} is not HEIC, despite its name. It is read by its content."] = True
 
 
 def _masks(folder: str, tree: Tree, notes: Notes) -> dict[tuple[str, ...], set[str]]:

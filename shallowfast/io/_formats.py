@@ -51,7 +51,7 @@ def read_image(data: bytes, preparation: Preparation) -> tuple[np.ndarray, Size]
         pixels = _png(data)
     elif data.startswith((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")):
         pixels = _tiff(data, preparation)
-    elif data[4:12] in _HEIC_BRANDS and b"avif" not in data[:32]:
+    elif is_heic(data):
         pixels = _heic(data)
     else:
         pixels = _pillow(data)
@@ -140,6 +140,10 @@ def _ends_in_alpha(pixels: np.ndarray) -> bool:
     band = pixels[..., -1]
     is_mostly_opaque = 2 * (band == white_of(band.dtype)).sum() > np.count_nonzero(band)
     return bool(is_mostly_opaque or (np.ptp(band) and (pixels == pixels[0, 0])[..., :-1].all()))
+
+
+def is_heic(data: bytes) -> bool:
+    return data[4:12] in _HEIC_BRANDS and b"avif" not in data[:32]
 
 
 def _heic(data: bytes) -> np.ndarray:

@@ -279,6 +279,12 @@ def test_a_drawing_in_the_alpha_channel_survives(tmp_path, ink):
     assert_array_equal(found[:-1], (RAMP if ink else 255 - RAMP)[:-1])
 
 
+def test_a_converted_photograph_that_kept_its_name_is_read(tmp_path):
+    Image.fromarray(COLOURS).save(tmp_path / "a.HEIC", "PNG")
+    with pytest.warns(UserWarning, match="not HEIC, despite its name"):
+        assert_array_equal(sf.load_images(tmp_path).images[0], COLOURS)
+
+
 def test_avif_and_heic(tmp_path, monkeypatch):
     avif = write(tmp_path / "a.avif", COLOURS, quality=100, subsampling="4:4:4")
     assert_allclose(one(avif), COLOURS.astype(int), atol=3)
