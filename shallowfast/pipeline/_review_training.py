@@ -71,7 +71,8 @@ def review_training(
     sizes, recall = np.bincount(targets).tolist(), [None] * len(classes)
     validation = fitted.validation() if hasattr(fitted, "validation") else validation
     if validation and validation.n_held_out:
-        if validation.class_sizes.tolist() != sizes:
+        # A model of format 1 does not know the sizes of its classes.
+        if validation.class_sizes.any() and validation.class_sizes.tolist() != sizes:
             raise ValueError(_NOT_THE_TRAINING_SET)
         figures: dict[str, Any] = validation.as_dict()
         summary |= {key: figures[key] for key in ("accuracy", "balanced_accuracy")}

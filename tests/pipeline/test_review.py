@@ -68,6 +68,15 @@ def test_other_images_than_those_of_training_are_refused(flipped):
             sf.review_training(model, *other)
 
 
+def test_a_model_without_held_out_figures_can_be_reviewed():
+    saved = Path(__file__).parents[1] / "saved_models/0.2.0"
+    model, X = sf.load(saved / "auto.safetensors"), np.load(saved / "auto.npz")["X"]
+    review = sf.review_training(model, X, np.resize(model.classes_, len(X)))
+    assert review.as_dict()["summary"]["accuracy"] == model.estimated_accuracy_
+    assert "wrong_labels" not in review.lists
+    assert "guessing" not in str(review.notes)
+
+
 def test_near_copies_are_found_across_classes():
     X, y = oracles.textures(60, (32, 32))
     X[10], X[13] = 0.8 * X[0], X[0]  # of class 1, and the original of class 0
