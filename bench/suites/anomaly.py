@@ -19,6 +19,7 @@ from harness import Bench, MissingDataError, in_fresh_process, median_seconds, t
 
 SETS = ("bottle", "fryum", "commutator", "tile")
 _PIXEL_STEP = 4  # between the pixels that the pixel AUROC counts
+_MAX_PEAK_OFFSET = 16  # pixels from a defect, for it to count as located
 
 
 class Parts(NamedTuple):
@@ -56,12 +57,17 @@ def _parts(bench: Bench, name: str) -> Parts:
 
 
 def _aurocs(parts: Parts, scores: np.ndarray, maps: Iterable[np.ndarray]) -> dict[str, float]:
-    def thinned(planes: Iterable[np.ndarray]) -> np.ndarray:
-        return np.concatenate([x[::_PIXEL_STEP, ::_PIXEL_STEP].flatten() for x in planes])
-
+    truth, values, is_located = [], [], []
+    for mask, own in zip(parts.masks, maps, strict=True):
+        truth.append(mask[::_PIXEL_STEP, ::_PIXEL_STEP].flatten())
+        values.append(own[::_PIXEL_STEP, ::_PIXEL_STEP].flatten())
+        if mask.any():
+            offsets = np.argwhere(mask) - np.unravel_index(own.argmax(), own.shape)
+            is_located.append(np.abs(offsets).max(axis=1).min() <= _MAX_PEAK_OFFSET)
     halves = {"image": slice(None), "design": parts.is_design, "other": ~parts.is_design}
     figures = {key: roc_auc_score(parts.is_bad[x], scores[x]) for key, x in halves.items()}
-    figures["pixel"] = roc_auc_score(thinned(parts.masks), thinned(maps))
+    figures["pixel"] = roc_auc_score(np.concatenate(truth), np.concatenate(values))
+    figures["located"] = np.mean(is_located)
     return {key: round(100 * float(x), 1) for key, x in figures.items()}
 
 
