@@ -15,6 +15,9 @@ UNTIMED = {"ImageSet", "Moments", "PRESETS"}
 UNTIMED |= {"instruction_set", "ops", "plot", "preset"}
 UNTIMED |= {"Catalog", "Evaluation", "ImageError", "Prediction", "TrainingSet"}
 UNTIMED |= {"available_memory", "describe", "list_images", "thread_count"}
+UNTIMED |= {"DetectorEvaluation", "FeatureMaps", "Inspection", "Verdict"}
+# No peer gives the detector's answers. The suite `anomaly` times it beside PatchCore.
+UNTIMED |= {"AnomalyDetector", "evaluate_detector", "inspect_files"}
 
 
 @pytest.fixture
