@@ -69,6 +69,7 @@ class PooledLayer:
         contrast_window: int,
         kept_bytes: int,
         second_order: bool,
+        matrix_log: bool,
         takes_root: bool,
         projection: tuple[ndarray, ndarray] | None,
     ) -> None: ...

@@ -67,7 +67,22 @@ def _view_features(model: Any, maps: torch.Tensor) -> torch.Tensor:
     maps = _codes(last, maps)
     if model.pooling == "max":
         return _root(last, maps.amax((2, 3)))
-    return _root(last, torch.cat([_pool_products(maps, x) for x in pyramid.levels], 1))
+    products = torch.cat([_pool_products(maps, x) for x in pyramid.levels], 1)
+    return products if last.matrix_log else _root(last, products)
+
+
+def _matrix_logs(layer: Any, products: torch.Tensor) -> torch.Tensor:
+    rows, columns = torch.triu_indices(layer.n_maps, layer.n_maps)
+    pairs, identity = products.reshape(-1, len(rows)), torch.eye(layer.n_maps)
+    moments = torch.empty(len(pairs), *identity.shape)
+    moments[:, rows, columns] = moments[:, columns, rows] = pairs
+    total = power = identity - moments / moments.diagonal(0, 1, 2).sum(1)[:, None, None]
+    for _ in range(layer.LOG_SQUARINGS):
+        power = power @ power
+        total = total + power
+    diagonal = total.diagonal(0, 1, 2)
+    diagonal.sub_(diagonal.mean(1, True)).mul_(0.5**0.5)
+    return _root(layer, -total[:, rows, columns].reshape(products.shape))
 
 
 def features(net: Any, X: np.ndarray) -> np.ndarray:
@@ -86,5 +101,7 @@ def features(net: Any, X: np.ndarray) -> np.ndarray:
         for view in SYMMETRIES[model.symmetry]:
             seen = pixels.flip([2] * (view.down < 0) + [3] * (view.across < 0))
             total = total + _view_features(model, seen.mT if view.transposed else seen)
+        if model.layers[-1].matrix_log:
+            total = _matrix_logs(model.layers[-1], total)
         rows.append(functional.normalize(total))
     return torch.cat(rows).numpy()

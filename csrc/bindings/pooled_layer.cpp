@@ -20,8 +20,8 @@ AffineSpans spans_of(const AffineArrays& arrays) {
 PooledLayer make_layer(Index channels, Pair size, Pair stride, float contrast_floor,
                        const AffineArrays& filters, const AffineArrays& whitening, Coding coding,
                        float parameter, Index neighbours, const Input<float>& atoms,
-                       Index contrast_window, Index kept_bytes, bool second_order, bool takes_root,
-                       const std::optional<AffineArrays>& projection) {
+                       Index contrast_window, Index kept_bytes, bool second_order, bool matrix_log,
+                       bool takes_root, const std::optional<AffineArrays>& projection) {
   return PooledLayer({
       .channels = channels,
       .size = size,
@@ -36,6 +36,7 @@ PooledLayer make_layer(Index channels, Pair size, Pair stride, float contrast_fl
       .contrast_window = contrast_window,
       .kept_bytes = kept_bytes,
       .second_order = second_order,
+      .matrix_log = matrix_log,
       .takes_root = takes_root,
       .projection = projection ? std::optional(spans_of(*projection)) : std::nullopt,
   });
@@ -107,7 +108,8 @@ void bind_pooled_layer(py::module_& module) {
   py::class_<PooledLayer>(module, "PooledLayer")
       .def(py::init(&make_layer), "channels"_a, "size"_a, "stride"_a, "contrast_floor"_a,
            "filters"_a, "whitening"_a, "coding"_a, "parameter"_a, "neighbours"_a, "atoms"_a,
-           "contrast_window"_a, "kept_bytes"_a, "second_order"_a, "takes_root"_a, "projection"_a)
+           "contrast_window"_a, "kept_bytes"_a, "second_order"_a, "matrix_log"_a, "takes_root"_a,
+           "projection"_a)
       .def("run", extract, "views"_a, "takes_maximum"_a, "unit_length"_a, "standard"_a, "out"_a,
            "steps"_a.noconvert(), "threads"_a);
   module.def("normalize_patches", normalize_patches, "patches"_a.noconvert(), "floor"_a);

@@ -47,6 +47,7 @@ class Layer(Model):
     """A bank of filters with its coding. Affine maps have their offset as the last column."""
 
     MAX_PATCH_VALUES = 2048
+    LOG_SQUARINGS = 6  # as in csrc/drivers/pooled/matrix_log.cpp
 
     filters: np.ndarray  # (filters, channels, h, w), with the whitening folded in
     biases: np.ndarray
@@ -58,6 +59,7 @@ class Layer(Model):
     second_order: bool  # the products of all pairs of maps are pooled, and not the maps
     takes_root: bool  # of the pooled values
     projection: np.ndarray | None = None  # of each cell, after that
+    matrix_log: bool = False  # of each cell's products, over all views and before the root
 
     def validate(self) -> None:
         count, *patch = expect_array("filters", self.filters, np.float32, None, None, None, None)
@@ -67,6 +69,7 @@ class Layer(Model):
         expect_array("whitening", self.whitening, np.float32, values, values + 1)
         check_number("contrast_floor", self.contrast_floor)
         check_pair("stride", self.stride)
+        expect(self.second_order or not self.matrix_log, "only products have a matrix logarithm")
         if self.projection is not None:
             expect_array("projection", self.projection, np.float32, None, self.n_maps + 1)
 
@@ -124,6 +127,7 @@ class Layer(Model):
             contrast_window=self.coding.contrast_window,
             kept_bytes=_KEPT_BYTES,
             second_order=self.second_order,
+            matrix_log=self.matrix_log,
             takes_root=self.takes_root,
             projection=None if self.projection is None else _affine(self.projection),
         )

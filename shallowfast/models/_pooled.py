@@ -14,11 +14,12 @@ from shallowfast._support.checks import check_integer
 from shallowfast._support.expect import expect, expect_array
 from shallowfast._support.memory import allocate, require_memory
 from shallowfast._support.progress import progress
+from shallowfast._support.ranges import even_slices
 from shallowfast._support.types import Precision
 from shallowfast.models._features import ImageFeatures
 from shallowfast.models._geometry import SYMMETRIES, Geometry, Symmetry, View
 from shallowfast.models._layer import Layer
-from shallowfast.models._pooled_evidence import evidence_of_view
+from shallowfast.models._pooled_evidence import evidence_of_views
 
 _BATCH_BYTES = 2**25
 
@@ -143,10 +144,12 @@ class PooledModel(ImageFeatures):
         original = image.single_array("Evidence")
         pixels = prepare(geometry, original, self.normalize_exposure, threads)
         inputs = forward(geometry, self.layers[:-1], pixels, views, threads)
-        # The features are a scaled mean over the views, so each view has an exact share of them.
-        pooled = np.empty((len(views), 1, self.n_outputs), np.float32)
-        for one_view, out in zip(inputs, pooled, strict=True):
-            self.layers[-1].pool([one_view], out, threads, takes_maximum=self.pooling == "max")
+        # The features are a scaled mean over groups of views, so each has an exact share of them.
+        last, count = self.layers[-1], len(views)
+        groups = even_slices(count, count if last.matrix_log else 1)
+        pooled = np.empty((len(groups), 1, self.n_outputs), np.float32)
+        for group, out in zip(groups, pooled, strict=True):
+            last.pool(inputs[group], out, threads, takes_maximum=self.pooling == "max")
         values = pooled[:, 0].astype(np.float64)
         if self.standard is not None:
             values = (values - self.standard[0]) / self.standard[1]
@@ -154,13 +157,11 @@ class PooledModel(ImageFeatures):
             values /= np.linalg.norm(values.mean(axis=0)) or 1
         if self.precision == "int8":  # A classifier scores the rounded features.
             values += self.matrix(image, threads).stored().values[0] - values.mean(axis=0)
-        total = np.zeros(original.shape[1:3])
-        contributions = values * weights / len(views)
-        for view, (maps, _), own in zip(views, inputs, contributions, strict=True):
-            size = original.shape[2:0:-1] if view.transposed else original.shape[1:3]
-            shares = evidence_of_view(geometry, self.layers[-1], maps, own, size, threads)
-            total += view.undo(shares[None])[0]
-        return total
+        sizes = [original.shape[2:0:-1] if x.transposed else original.shape[1:3] for x in views]
+        maps, shares = [x for x, _ in inputs], []
+        for group, own in zip(groups, values * weights / len(groups), strict=True):
+            shares += evidence_of_views(geometry, last, maps[group], own, sizes[group], threads)
+        return np.sum([view.undo(x[None])[0] for view, x in zip(views, shares, strict=True)], 0)
 
 
 def prepare(

@@ -40,6 +40,27 @@ def test_second_order_equals_its_oracle(isa, rng, order):
         assert_equals_oracle(net, rng.uniform(0, 255, (2, *size, channels)))
 
 
+@pytest.mark.parametrize("order", [2, 5, 16, 17, 40, 70])
+def test_the_matrix_log_equals_its_oracle(isa, rng, order):
+    X = rng.uniform(0, 255, (3, 17, 22, 3))
+    net = network(n_features=12, second_order=order, matrix_log=True, pyramid=[1, (2, 3)])
+    assert_equals_oracle(net.fit(X), X)
+    assert_equals_oracle(net.set_params(symmetry="square", sqrt=True, norm="l2").fit(X), X, 5e-3)
+
+
+def test_evidence_through_a_matrix_log_lies_on_the_object(rng):
+    X, y = rng.normal(100, 2, (16, 40, 48)), np.arange(16) % 2
+    X[y == 1, 4:14, 6:16] += 30 * (np.arange(10) % 4 < 2)
+    net = network(second_order=12, matrix_log=True, sqrt=True, symmetry="square", pyramid=(2,))
+    model = sf.ShallowClassifier(net).fit(X, y)
+    evidence = sf.plot.evidence_map(model, X[1], 1)
+    score = model.decision_function(X[1:2])[0] - model.intercept_[0]
+    assert evidence.sum() == pytest.approx(score, abs=1e-3)
+    row, column = np.unravel_index(evidence.argmax(), evidence.shape)
+    assert 2 <= row < 16
+    assert 4 <= column < 18
+
+
 def test_second_order_after_roots_and_two_layers(isa):
     X = textures(8, (25, 30, 3))[0]
     net = network(n_features=(5, 7), second_order=9, sqrt=True, pyramid=(2,), n_components=6)
@@ -111,9 +132,11 @@ def test_bytes_round_the_features_and_multiply_like_them(isa, rng, order, classe
     assert_allclose(matrix.squared_norms(), np.square(rounded).sum(axis=1), rtol=1e-5)
 
 
-def test_threads_do_not_change_the_features():
+@pytest.mark.parametrize("matrix_log", [False, True])
+def test_threads_do_not_change_the_features(matrix_log):
     X, large = textures(30, (20, 20, 3))[0], textures(1, (260, 270, 3))[0]
-    net = network(second_order=24, symmetry="mirror", sqrt=True, n_jobs=1).fit(X)
+    net = network(second_order=24, symmetry="mirror", sqrt=True, matrix_log=matrix_log, n_jobs=1)
+    net.fit(X)
     expected = net.transform(X), net.transform(large)
     net.set_params(n_jobs=3)
     assert_array_equal(net.transform(X), expected[0])
@@ -125,6 +148,7 @@ def test_threads_do_not_change_the_features():
     [
         {"second_order": 1},
         {"second_order": 4, "pooling": "max"},
+        {"matrix_log": True},
         {"resolution": 0},
         {"symmetry": True},
         {"precision": "half"},

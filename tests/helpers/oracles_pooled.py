@@ -159,9 +159,23 @@ def features(net, X, coding, alpha=0.0):
     views += [np.rot90(x, axes=(1, 2)) for x in views]
     views = views[: {None: 1, "mirror": 2, "flips": 4, "square": 8}[net.symmetry]]
     pooled = np.mean([pooled_codes(net, x, coding, alpha) for x in views], axis=0)
+    if getattr(net, "matrix_log", False):
+        pooled = matrix_logs(pooled, net.second_order)
+        pooled = np.sign(pooled) * np.sqrt(np.abs(pooled)) if net.sqrt else pooled
     if net.norm == "standard":
         return (pooled - net.model_.standard[0]) / net.model_.standard[1]
     return pooled / np.linalg.norm(pooled, axis=1, keepdims=True) if net.norm else pooled
+
+
+def matrix_logs(rows, order):
+    """From the eigenvalues, which the kernel never computes."""
+    first, second = np.triu_indices(order)
+    moments = np.zeros((rows.size // len(first), order, order))
+    moments[:, first, second] = rows.reshape(len(moments), -1)
+    values, vectors = np.linalg.eigh(moments, "U")
+    logs = sum(1 - (1 - values / values.sum(axis=1, keepdims=True)) ** 2**k for k in range(7))
+    logs = vectors * (logs - logs.mean(axis=1, keepdims=True))[:, None] @ vectors.mT
+    return (logs[:, first, second] / np.where(first == second, 2**0.5, 1)).reshape(len(rows), -1)
 
 
 def pooled_codes(net, X, coding, alpha):
@@ -184,7 +198,8 @@ def pooled_codes(net, X, coding, alpha):
             first, second = np.triu_indices(net.second_order)
             products = planes((z[:, first] * z[:, second]).reshape(*windows.shape[:3], -1))
             pooled = pyramid_pool(products, net.pyramid, net.pooling, net.center_bias, reach=1.25)
-            return root(pooled).transpose(0, 2, 1).reshape(len(X), -1)
+            pooled = pooled if net.matrix_log else root(pooled)
+            return pooled.transpose(0, 2, 1).reshape(len(X), -1)
         if net.normalize_patches:
             x = x - x.mean(axis=1, keepdims=True)
             x = x / np.sqrt(x.var(axis=1, keepdims=True) + net.contrast_floors_[depth])

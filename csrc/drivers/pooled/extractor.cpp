@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "drivers/pooled/contrast.hpp"
+#include "drivers/pooled/matrix_log.hpp"
 #include "drivers/pooled/second_order.hpp"
 #include "drivers/runtime/share_jobs.hpp"
 #include "kernels/rows.hpp"
@@ -82,9 +83,10 @@ class Extractor {
   void write_pairs(bool add, float* row) const {
     const auto transfer = kernels<RowKernels>().transfer;
     const Index maps = patches_.maps(), pitch = SecondOrder::square_pitch(maps);
+    const bool takes_root = layer_.takes_root && !layer_.matrix_log;
     for (Index cell = 0, cells = pooling_.cells(); cell < cells; ++cell) {
       for (Index i = 0; i < maps; row += maps - i++) {
-        transfer(&totals_[(cell * maps + i) * pitch + i], maps - i, layer_.takes_root, add, row);
+        transfer(&totals_[(cell * maps + i) * pitch + i], maps - i, takes_root, add, row);
       }
     }
   }
@@ -212,15 +214,22 @@ void extract_pooled(const Team& team, const PooledLayer& layer, const Winograd* 
   const ImageBatch& images = views[0].images;
   const double patches =
       double(views.size()) * images.height() * images.width() / patch.y / patch.x;
-  const Index width = layer.cell_width() * views[0].pooling.cells();
-  share_jobs(team, images.count, patches * cycles_per_patch(layer), [&](const Team& inner_team) {
+  const Index cells = views[0].pooling.cells(), width = layer.cell_width() * cells;
+  const Index maps = layer.patches.maps();
+  const double cycles =
+      patches * cycles_per_patch(layer) + (layer.matrix_log ? cells * matrix_log_cycles(maps) : 0);
+  share_jobs(team, images.count, cycles, [&](const Team& inner_team) {
     std::vector<Extractor> extractors;
     for (const View& view : views) extractors.emplace_back(inner_team, layer, winograd, view);
     return [&, extractors = std::move(extractors),
             scratch = Buffer<float>(output.values ? 0 : width)](Index image) mutable {
       float* row = output.values ? output.values + image * width : scratch.data();
       for (std::size_t i = 0; i < views.size(); ++i) extractors[i].run(image, i > 0, row);
-      finish_row(output, image, views.size(), width, row);
+      if (layer.matrix_log) {
+        take_matrix_logs(inner_team, maps, cells, row);
+        if (layer.takes_root) kernels<RowKernels>().transfer(row, width, true, false, row);
+      }
+      finish_row(output, image, layer.matrix_log ? 1 : views.size(), width, row);
     };
   });
 }

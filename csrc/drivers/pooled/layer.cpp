@@ -55,7 +55,9 @@ PooledLayer::PooledLayer(const LayerSettings& settings)
       contrast_window(settings.contrast_window),
       kept_bytes(settings.kept_bytes),
       second_order(settings.second_order),
+      matrix_log(settings.matrix_log),
       takes_root(settings.takes_root) {
+  require(second_order || !matrix_log, "only products have a matrix logarithm");
   if (contrast_window != 0) {
     require_contrast_window(contrast_window);
     require(patches.coding == Coding::rectifier && !second_order,

@@ -25,7 +25,7 @@ struct LayerSettings {
   Index neighbours;
   std::span<const float> atoms;
   Index contrast_window, kept_bytes;
-  bool second_order, takes_root;
+  bool second_order, matrix_log, takes_root;
   std::optional<AffineSpans> projection;
 };
 
@@ -46,6 +46,7 @@ struct PooledLayer {
   // of an image before any is pooled, so codes beyond `kept_bytes` per thread are computed twice.
   Index contrast_window, kept_bytes;
   bool second_order;                 // pools the products of pairs of maps
+  bool matrix_log;                   // of those, summed over the views; it comes before the root
   bool takes_root;                   // of the pooled values, keeping their signs
   std::optional<Affine> projection;  // of each cell's maps, after the root
 

@@ -80,6 +80,9 @@ class KMeansNet(PooledNetwork):
         The atoms that ``"llc"`` uses for a patch.
     normalize_exposure : bool, default=False
         Divide each image by its root mean square, so that exposure does not change the features.
+    matrix_log : bool, default=False
+        With ``second_order``, take the matrix logarithm of each cell's products, so that weak
+        patterns count beside strong ones.
     stratify : bool, default=False
         Learn from only 24 to 48 labelled images, as many of a rare class as of a common one.
     """
@@ -119,6 +122,7 @@ class KMeansNet(PooledNetwork):
         alpha: float | None = None,
         n_neighbors: int = 5,
         normalize_exposure: bool = False,
+        matrix_log: bool = False,
         stratify: bool = False,
     ) -> None:
         self._keep_parameters(locals())

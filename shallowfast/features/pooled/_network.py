@@ -90,6 +90,7 @@ class PooledNetwork(ImageNetwork[np.ndarray]):
     n_patches: int
     random_state: Seed
     normalize_exposure: bool = False
+    matrix_log: bool = False
     stratify: bool = False
     _learns_from_patches = True  # or only from their size
 
@@ -158,6 +159,8 @@ class PooledNetwork(ImageNetwork[np.ndarray]):
     def _check_parameters(self) -> tuple[list[tuple[int, Coding]], Geometry]:
         """Return each layer's number of filters and coding, and the geometry."""
         check_choice("normalize_exposure", self.normalize_exposure, (False, True))
+        if check_choice("matrix_log", self.matrix_log, (False, True)) and self.second_order is None:
+            raise ValueError("matrix_log=True needs a second_order.")
         check_choice("sqrt", self.sqrt, (False, True))
         check_choice("norm", self.norm, ("l2", "standard", None))
         check_choice("normalize_patches", self.normalize_patches, (False, True))
@@ -312,6 +315,7 @@ class PooledNetwork(ImageNetwork[np.ndarray]):
             coding=coding,
             second_order=second_order,
             takes_root=bool(self.sqrt),
+            matrix_log=second_order and bool(self.matrix_log),
         )
 
 
