@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 from PIL import Image, ImageFilter
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import balanced_accuracy_score, roc_auc_score
+from sklearn.preprocessing import FunctionTransformer
 from sklearn.svm import LinearSVC
 
 import shallowfast as sf
@@ -159,6 +160,38 @@ def _labelled(bench: Bench, name: str) -> tuple[np.ndarray, np.ndarray]:
     return X, np.unique([x.parent.name for x in paths], return_inverse=True)[1]
 
 
+def _new_kind(bench: Bench, name: str, per_class: int) -> None:
+    from peers.rivals import ResNetEmbedding
+
+    paths = sorted(_folder(bench, f"photos/{name}").glob("*/*"))
+    y = np.unique([x.parent.name for x in paths], return_inverse=True)[1]
+    X = [np.asarray(Image.open(x).convert("RGB")) for x in paths]
+    large = np.array([Image.fromarray(x).resize((224, 224), Image.BILINEAR) for x in X])
+    embedded, theirs, _ = _spent(ResNetEmbedding(large[:16], 1), large)
+    known = {x.tobytes(): row for x, row in zip(X, embedded, strict=True)}
+    resnet = FunctionTransformer(lambda images: np.array([known[x.tobytes()] for x in images]))
+    rows = []
+    for seed in range(5):
+        a, b = per_class_split(y, per_class, seed)
+        train, test = [X[i] for i in a], [X[i] for i in b]
+        svc = LinearSVC(C=10, dual=True, max_iter=10_000).fit(embedded[a], y[a])
+        model, fitting, _ = _spent(sf.AutoClassifier().fit, train, y[a])
+        predicted, ours, _ = _spent(model.predict, test)
+        joined = model.without_search().set_params(extra_nets=[resnet]).fit(train, y[a])
+        answers = svc.predict(embedded[b]), predicted, joined.predict(test)
+        scores = [balanced_accuracy_score(y[b], x) for x in answers]
+        rows.append([*scores, fitting, theirs / len(X) / (ours / len(b))])
+    names = "resnet", "balanced", "joined", "fit_s", "predict_ratio"
+    figures = dict(zip(names, np.mean(rows, axis=0).tolist(), strict=True))
+    bench.record(f"{name}, {per_class} per class", **figures)
+
+
+def new_kinds(bench: Bench) -> None:
+    """Balanced accuracy from few photographs: the ResNet, ours, and ours with it in extra_nets."""
+    for name, per_class in {"scenes": 10, "textures": 10, "pollen": 4, "blood_cells": 10}.items():
+        _new_kind(bench, name, per_class)
+
+
 def _exposed(X: np.ndarray, factor: float) -> np.ndarray:
     return np.rint(X * factor).clip(0, 255).astype(np.uint8)
 
@@ -247,5 +280,5 @@ def small_defects(bench: Bench) -> None:
         )
 
 
-CASES = [few_labels, few_labels_elsewhere, cifar10, cifar10_cnn, mnist]
+CASES = [few_labels, few_labels_elsewhere, new_kinds, cifar10, cifar10_cnn, mnist]
 CASES += [unknown_and_exposure, unknown_time, near_copies, small_defects]

@@ -19,6 +19,7 @@ from shallowfast.models._input import ImageInput, PixelScale
 from shallowfast.models._layer import Coding, Layer, whiten
 from shallowfast.models._novelty import NoveltyTest, Subspace, pixel_statistics
 from shallowfast.models._pooled import PooledModel, batch_area, forward, prepare
+from shallowfast.models._threshold import Threshold
 from shallowfast.models._weights import CodeRows, DualWeights, PanelWeights, Weights
 
 __all__ = [
@@ -47,6 +48,7 @@ __all__ = [
     "Samples",
     "Subspace",
     "Symmetry",
+    "Threshold",
     "View",
     "Weights",
     "all_classes",

@@ -1,6 +1,7 @@
 """The last steps of a classifier: scoring, combining members and calibrating."""
 
 import functools
+import itertools
 from typing import Any, Literal
 
 import numpy as np
@@ -9,8 +10,9 @@ from shallowfast._linalg.matrices import Matrix
 from shallowfast._support.checks import check_number
 from shallowfast._support.expect import FLOATS, expect, expect_array
 from shallowfast._support.model import Model
-from shallowfast.models._features import Features
+from shallowfast.models._features import Features, ImageFeatures
 from shallowfast.models._novelty import NoveltyTest, Subspace
+from shallowfast.models._threshold import Threshold
 from shallowfast.models._weights import Weights
 
 
@@ -134,14 +136,19 @@ class CalibratedClassifier(Classifier):
     gain: float
     offsets: np.ndarray
     novelty: NoveltyTest | None = None  # without one, no image is unknown
+    threshold: Threshold | None = None  # moves the scores, and not the probabilities
 
     def validate(self) -> None:
         expect(np.array_equal(self.linear.classes, self.classes), "the SVM has other classes")
         check_number("gain", self.gain)
         expect_array("offsets", self.offsets, FLOATS, self.n_scores)
+        expect(not self.linear.flip, "the SVM must not average mirror images")
+        if self.threshold is not None:
+            expect(self.threshold.index < len(self.classes), "the threshold is of no class")
         if self.novelty is not None:
-            expect(not self.linear.flip, "the test for unknown images takes no mirror images")
-            for features, own in zip(self.linear.features, self.novelty.subspaces, strict=True):
+            count = len(self.novelty.subspaces)
+            expect(0 < count <= len(self.linear.features), "a subspace belongs to no network")
+            for features, own in zip(self.linear.features, self.novelty.subspaces, strict=False):
                 is_feature = (own.columns >= 0) & (own.columns < (features.n_outputs or 0))
                 expect(is_feature.all(), "the test for unknown images reads other features")
 
@@ -149,27 +156,28 @@ class CalibratedClassifier(Classifier):
     def has_evidence(self) -> bool:
         return self.linear.has_evidence
 
+    @functools.cached_property
+    def _reads_once(self) -> bool:
+        """Whether all networks take checked images. Another library's gets ``X`` as it is."""
+        return all(isinstance(x, ImageFeatures) for x in self.linear.features)
+
     def scores(self, X: Any, threads: int, verbose: bool = False) -> np.ndarray:
-        images = self.linear.features[0].read(X)
-        return self.gain * self.linear.scores(images, threads, verbose) + self.offsets
+        X = self.linear.features[0].read(X) if self._reads_once else X
+        scores = self.gain * self.linear.scores(X, threads, verbose) + self.offsets
+        return scores if self.threshold is None else self.threshold.favour(scores)
 
     def assess(self, X: Any, threads: int, verbose: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """Return the probabilities, and which images are unknown. Theirs are uniform."""
-        linear, images = self.linear, self.linear.features[0].read(X)
-        if self.novelty is None:
-            scores, is_unknown = (
-                linear.scores(images, threads, verbose),
-                np.zeros(len(images), bool),
-            )
-        else:
-            scores, distances = linear.intercept, np.zeros(len(images))
-            for features, weights, subspace in zip(
-                linear.features, linear.weights, self.novelty.subspaces, strict=True
-            ):
-                measure = functools.partial(_scores_and_distance, weights, subspace)
-                found = features.apply(measure, features.read(images), threads, verbose)
-                scores, distances = scores + found[:, : self.n_scores], distances + found[:, -1]
-            is_unknown = self.novelty.flags(images, distances)
+        linear, novelty, images = self.linear, self.novelty, self.linear.features[0].read(X)
+        X = images if self._reads_once else X
+        scores, distances = linear.intercept, np.zeros(images.count)
+        for features, weights, subspace in itertools.zip_longest(
+            linear.features, linear.weights, novelty.subspaces if novelty else ()
+        ):
+            measure = functools.partial(_scores_and_distance, weights, subspace)
+            found = features.apply(measure, features.read(X), threads, verbose)
+            scores, distances = scores + found[:, : self.n_scores], distances + found[:, -1]
+        is_unknown = novelty.flags(images, distances) if novelty else np.zeros(images.count, bool)
         scores = all_classes(self.gain * scores + self.offsets)
         odds = np.exp(scores - scores.max(axis=1, keepdims=True))
         # A lead of a few rounding errors keeps the predicted class the most probable one.
@@ -180,5 +188,6 @@ class CalibratedClassifier(Classifier):
         return self.gain * self.linear.evidence(mix, X, threads)
 
 
-def _scores_and_distance(weights: Weights, subspace: Subspace, matrix: Matrix) -> np.ndarray:
-    return np.column_stack([weights.score(matrix), subspace.distances(matrix)])
+def _scores_and_distance(weights: Weights, subspace: Subspace | None, matrix: Matrix) -> np.ndarray:
+    distances = subspace.distances(matrix) if subspace else np.zeros(matrix.n_rows)
+    return np.column_stack([weights.score(matrix), distances])

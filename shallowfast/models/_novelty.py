@@ -51,7 +51,7 @@ class NoveltyTest(Model):
     The statistics catch what normalised features can hide, such as a blank or burnt-out frame.
     """
 
-    subspaces: tuple[Subspace, ...]  # one per network
+    subspaces: tuple[Subspace, ...]  # one per network, but for a user's own, which come last
     max_distance: float  # summed over the networks
     limits: np.ndarray  # the highest allowed value of each of `pixel_statistics`
 

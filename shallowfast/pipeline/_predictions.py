@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from sklearn.base import BaseEstimator, is_outlier_detector
 
+from shallowfast._base.composition import decider
 from shallowfast.io import list_images
 from shallowfast.pipeline._pipeline import ImagePipeline, is_uniform
 from shallowfast.pipeline._streaming import Scheduler, Source
@@ -77,8 +78,9 @@ def _decide(model: ImagePipeline, method: str, values: np.ndarray) -> list[tuple
         return [("fail" if x < 0 else "pass", 1 - x) for x in values.tolist()]
     if values.ndim == 1:  # two classes
         values = np.column_stack([np.zeros_like(values), values])
-    runner_up, best = np.partition(values, -2, axis=1)[:, -2:].T
-    labels = model.classes_[values.argmax(axis=1)].astype(object)
+    runner_up, inner = np.partition(values, -2, axis=1)[:, -2], decider(model.estimator_)
+    chosen = inner.decide(values) if hasattr(inner, "decide") else values.argmax(axis=1)
+    labels, best = model.classes_[chosen].astype(object), values[np.arange(len(values)), chosen]
     if hasattr(model, "is_unknown"):
         labels[is_uniform(values)] = None
     scores = best if method == "predict_proba" else best - runner_up

@@ -127,7 +127,10 @@ def _list_suspects(
         proba = fitted.held_out_proba_
         is_held = ~np.isnan(proba[:, 0])
         # Labels in another order would make nearly every image a suspect.
-        if np.mean((proba.argmax(axis=1) == targets)[is_held]) < 0.9 * fitted.estimated_accuracy_:
+        if (
+            np.mean(fitted.decide(proba[is_held]) == targets[is_held])
+            < 0.9 * fitted.estimated_accuracy_
+        ):
             raise ValueError(_NOT_THE_TRAINING_SET)
         lists["wrong_labels"] = ReviewList(
             "Likeliest wrong labels",

@@ -78,6 +78,13 @@ def small_automatic_model():
         return fit(sf.AutoClassifier("fast"), DITHERED, NAMES)
 
 
+def extended_automatic_model():
+    net = sf.KMeansNet(4, **POOLED, second_order=4, matrix_log=True)
+    extra = sf.PCANet(**HASH, grid=1)
+    model = sf.AutoClassifier(nets=[net], extra_nets=[extra], target_recall=("across", 0.8))
+    return fit(model, DITHERED, NAMES)
+
+
 def small_detector():
     """It aligns a blob that shifts, with few enough prototypes and regions for a small file."""
     rng, blob = np.random.default_rng(0), np.zeros((12, 12))
@@ -112,6 +119,7 @@ RECIPES = {
         )
     ),
     "auto": small_automatic_model,
+    "auto-extended": extended_automatic_model,
     "cosineckn": lambda: fit(sf.CosineCKN(4, **POOLED)),
     "cdsae": lambda: fit(sf.CDSAE(4, **POOLED, sampling="random", lcn_window=3, tol=0.1)),
     "classifier": lambda: fit(sf.ShallowClassifier(sf.PCANet(**HASH, block_size=6))),

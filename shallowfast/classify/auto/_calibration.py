@@ -1,9 +1,11 @@
 """From an SVM's scores to probabilities: a softmax of gain × score + offset."""
 
+import math
+
 import numpy as np
 from scipy import optimize, special
 
-from shallowfast.models import all_classes
+from shallowfast.models import Threshold, all_classes
 
 # The gain that held-out scores usually call for. Few held-out images move it only a little.
 _USUAL_GAIN = 5.0
@@ -45,3 +47,25 @@ def calibrate(
     if scores.shape[1] == 1:
         offsets = np.diff(offsets)
     return float(_USUAL_GAIN * np.exp(point[0])), offsets
+
+
+def threshold_for(probabilities: np.ndarray, index: int, name: object, recall: float) -> Threshold:
+    """Return the threshold that catches a share of a class, from its held-out probabilities.
+
+    A new image is as likely to fall into any of the n + 1 gaps between n held-out ones, so it is
+    below the k-th lowest of them at a rate of k / (n + 1).
+    """
+    require_held_out(len(probabilities), name, recall)
+    rank = max(math.floor((1 - recall) * (len(probabilities) + 1) + 1e-9), 1)
+    lowest = np.sort(probabilities)[min(rank, len(probabilities)) - 1]
+    # Above a half the class wins anyway. The margin keeps that image itself, despite rounding.
+    return Threshold(index, float(np.clip(lowest * (1 - 1e-4), 1e-300, 0.5)))
+
+
+def require_held_out(count: int, name: object, recall: float) -> None:
+    """Refuse a target recall that so many images of a class cannot vouch for."""
+    if count < (needed := max(math.ceil(recall / (1 - recall) - 1e-9), 1)):
+        raise ValueError(
+            f"A recall of {recall:g} needs {needed:,} held-out images of {name!r}, and there are "
+            f"{count:,}. Ask for less, or train on more with this target_recall."
+        )

@@ -1,7 +1,7 @@
 """What each effort may spend, and the networks that it chooses among."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -52,6 +52,13 @@ MIN_RESOLUTION = 20
 _SAFE_RESOLUTION, MIN_ORDER = 32, 32
 _MAX_WEIGHTS = 2**28
 _MIN_DETAIL_SIDE = 48  # in smaller images, every detail is large enough for the other presets
+# Up to this many images, accuracy is scarcer than time: see `Effort.for_set`.
+_MAX_SMALL_SET = 2000
+# On images of at least the first size, networks of at least the second shrink their maps fourfold.
+# That halves their time and loses no accuracy.
+_MIN_COARSE_SIDE, _MIN_COARSE_RESOLUTION = 80, 40
+_MIN_NETWORK_COST = 10_500
+_COST_PER_PIXEL = 2  # what a model may spend on each pixel of an image, in units of `Effort.cost`
 
 
 @dataclass(frozen=True)
@@ -63,11 +70,6 @@ class Candidate:
     symmetry: Symmetry = None
     grid: int = 1
     sees_brightness: bool = False
-
-    @property
-    def pixels(self) -> int:
-        """The pixels that it reads of each image, which sets the time to predict."""
-        return self.resolution**2 * len(SYMMETRIES[self.symmetry])
 
     def network(self, second_order: int, channels: int, **settings: Any) -> KMeansNet:
         own = _SHARED | {
@@ -90,7 +92,7 @@ class Effort:
     n_presets: int  # how many of the patch presets are tried
     scales: tuple[float, ...]  # the resolutions to try, as shares of the highest
     max_resolution: int
-    max_pixels_per_image: int  # over all networks and views, but for small details
+    max_cost: float  # of predicting one image with all networks, but for small details
     max_total_pixels: float  # of all training images, at the highest resolution
     max_search_images: int
     max_networks: int
@@ -99,6 +101,63 @@ class Effort:
     detail_steps: tuple[int, ...]  # the resolutions at which to look for small details
     max_side: int  # to which image files should be shrunk
     cost_multiples: tuple[float, ...]  # the values of C to try, as multiples of the default
+    small_set: dict[str, Any]  # the limits that differ for a small training set
+    min_log_order: int = 0  # above 0, networks of at least this order take matrix logarithms
+    min_coarse_resolution: float = math.inf
+
+    @property
+    def is_for_small_set(self) -> bool:
+        return self.min_log_order > 0
+
+    @property
+    def max_network_cost(self) -> float:
+        """The most that one network may cost. It leaves room for others, where that is ample."""
+        share = 0.4 if self.is_for_small_set else 1
+        return min(self.max_cost, max(share * self.max_cost, _MIN_NETWORK_COST))
+
+    def for_set(self, side: float, n_images: int, n_classes: int) -> "Effort":
+        """Return the limits for a training set.
+
+        A small set gets more and finer networks, with matrix logarithms, as far as its images are
+        large enough for the time to predict to stay small beside that of a deep network.
+        """
+        if n_images > _MAX_SMALL_SET:
+            return self
+        small = replace(self, **self.small_set)
+        max_cost = min(max(self.max_cost, _COST_PER_PIXEL * side**2), small.max_cost)
+        order = self.order_for(n_images, n_classes, 1)
+        coarse = _MIN_COARSE_RESOLUTION if side >= _MIN_COARSE_SIDE else math.inf
+        return replace(small, max_cost=max_cost, min_log_order=order, min_coarse_resolution=coarse)
+
+    def settings(self, candidate: Candidate) -> dict[str, Any]:
+        """Return the parameters of a candidate's network that follow from the limits."""
+        if not self.is_for_small_set or candidate.preset == DETAIL:
+            return {}
+        return {
+            "subsample": 4 if candidate.resolution >= self.min_coarse_resolution else 2,
+            "matrix_log": _log_cost(candidate, self.min_log_order) < self.max_cost / 2,
+        }
+
+    def cost(self, candidate: Candidate, order: int = 0) -> float:
+        """Return the time to predict. Its unit is one pixel of a plain network of order 48."""
+        pixels = candidate.resolution**2 * len(SYMMETRIES[candidate.symmetry])
+        if not (own := self.settings(candidate)):
+            return pixels
+        order = order or self.min_log_order
+        per_pixel = 0.36 + (1.26 + 0.027 * order) / own["subsample"] ** 2
+        return pixels * per_pixel + own["matrix_log"] * _log_cost(candidate, order)
+
+    def final_order(self, candidates: list[Candidate], n_images: int, n_classes: int) -> int:
+        """Return the chosen networks' second order. Logarithms profit from all that time allows."""
+        cells = sum(x.grid**2 for x in candidates)
+        order = self.order_for(n_images, n_classes, cells)
+        highest = self.order_for(n_images, n_classes, cells, self.max_second_order)
+        paired = [x for x in candidates if x.preset != DETAIL]
+        while self.is_for_small_set and order + 16 <= highest:
+            if sum(self.cost(x, order + 16) for x in paired) > self.max_cost:
+                break
+            order += 16
+        return order
 
     def resolutions(self, side: float, n_images: int) -> list[int]:
         """Return the resolutions to try on images of about ``side`` pixels squared."""
@@ -115,9 +174,9 @@ class Effort:
         steps = {x if 1.25 * x < highest else highest for x in self.detail_steps}
         return sorted(x for x in steps if x >= _MIN_DETAIL_SIDE)
 
-    def order_for(self, n_images: int, n_classes: int, cells: int) -> int:
+    def order_for(self, n_images: int, n_classes: int, cells: int, useful: int = 0) -> int:
         """Return the second order: higher for more images, as far as their features fit memory."""
-        useful = round(2 + n_images ** (1 / 3) / 4) * 16
+        useful = useful or round(2 + n_images ** (1 / 3) / 4) * 16
         pairs = min(self.max_feature_bytes / n_images, _MAX_WEIGHTS / max(n_classes, 16)) / cells
         fitting = int(math.sqrt(2 * pairs + 0.25) - 0.5) // 8 * 8
         return max(min(useful, fitting, self.max_second_order), MIN_ORDER)
@@ -136,12 +195,16 @@ class Effort:
         ]
 
 
+def _log_cost(candidate: Candidate, order: int) -> float:
+    return candidate.grid**2 * order**2 * (order + 48) / 1830
+
+
 EFFORTS = {
     "fast": Effort(
         n_presets=3,
         scales=(1, 0.5),
         max_resolution=80,
-        max_pixels_per_image=2**13,
+        max_cost=2**13,
         max_total_pixels=1e8,
         max_search_images=400,
         max_networks=1,
@@ -150,12 +213,13 @@ EFFORTS = {
         detail_steps=(128,),
         max_side=256,
         cost_multiples=(1,),
+        small_set={"max_resolution": 100, "max_cost": 10_500},
     ),
     "balanced": Effort(
         n_presets=4,
         scales=(1, 0.7, 0.5),
         max_resolution=90,
-        max_pixels_per_image=10_500,
+        max_cost=10_500,
         max_total_pixels=4e8,
         max_search_images=800,
         max_networks=2,
@@ -164,12 +228,18 @@ EFFORTS = {
         detail_steps=(128, 256, 512),
         max_side=768,
         cost_multiples=(0.2, 1),
+        small_set={
+            "scales": (1, 0.7, 0.5, 0.35),
+            "max_resolution": 128,
+            "max_cost": 28_000,
+            "max_networks": 3,
+        },
     ),
     "best": Effort(
         n_presets=5,
         scales=(1, 0.7, 0.5, 0.35),
         max_resolution=180,
-        max_pixels_per_image=2**17,
+        max_cost=2**17,
         max_total_pixels=2e9,
         max_search_images=1500,
         max_networks=4,
@@ -178,6 +248,7 @@ EFFORTS = {
         detail_steps=(128, 256, 512, 1024),
         max_side=1280,
         cost_multiples=(0.05, 0.3, 1, 3),
+        small_set={"scales": (1, 0.7, 0.5, 0.35, 0.25), "max_networks": 6},
     ),
 }
 

@@ -24,11 +24,21 @@ from shallowfast.classify.auto._efforts import (
     Effort,
 )
 from shallowfast.classify.auto._ridge import HeldOutScores, LeaveGroupOutRidge, unit_gram
+from shallowfast.features.pooled import KMeansNet
 from shallowfast.models import SYMMETRIES, Symmetry, View
 
 _PATCHES, _DETAIL_PATCHES = 8000, 20_000
+_FINALIST_ORDER = 48
 # Each doubling of the time to predict must lower the loss by this share.
 _PRICE_OF_TIME = 0.003
+# On a small set, so must each doubling of the grid. Fine grids flatter the narrow networks
+# of the search, and leave less time for a high order.
+_PRICE_OF_GRID = 0.08
+# There, a network joins unless it raises the loss by this share, since the loss is noisy
+# and averaging seldom hurts.
+_MAX_HARM = 0.02
+# And the search leaves a mix of scales and presets only to lower the loss by this share.
+_PRICE_OF_CHOOSING = 0.05
 # The loss is multiplied by these, so that only a clear gain is worth failing when the exposure
 # changes, or predicting many times as slowly.
 _PRICE_OF_BRIGHTNESS, _PRICE_OF_DETAIL = 1.15, 1.1
@@ -44,7 +54,7 @@ Ensemble = tuple[Candidate, ...]
 class Choice:
     """The outcome of the search."""
 
-    candidates: list[Candidate]
+    networks: list[KMeansNet]
     n_compared: int
     optimism: tuple[float, float]  # what choosing added to the accuracy and the balanced accuracy
 
@@ -60,42 +70,101 @@ def choose(
 ) -> Choice:
     areas = np.concatenate([np.full(len(r), x.shape[1] * x.shape[2]) for r, x in images.groups])
     side = math.sqrt(np.median(areas))
+    n_classes = labels.max() + 1
+    effort = effort.for_set(side, len(images), n_classes)
     resolutions = effort.resolutions(side, len(images))
     presets = list(PATCH_PRESETS)[: effort.n_presets]
-    rows = sample_evenly(labels, groups, effort.max_search_images, rng)
-    ridge = LeaveGroupOutRidge(
-        *(np.unique(x[rows], return_inverse=True)[1] for x in (labels, groups))
-    )
-    if not len(ridge.rows):
-        defaults = [Candidate(preset, resolutions[0], None, 2) for preset in presets]
-        return Choice(defaults[: effort.max_networks], 0, (0.0, 0.0))
+    rows, ridge = sample_for_search(labels, groups, effort, rng)
 
-    search = _Search(ridge, rng, threads, advance)
+    def networks(candidates: Ensemble) -> list[KMeansNet]:
+        order = effort.final_order(list(candidates), len(images), n_classes)
+        return [
+            x.network(
+                order, images.channels, random_state=int(rng.integers(2**31)), **effort.settings(x)
+            )
+            for x in candidates
+        ]
+
+    if not len(ridge.rows):
+        defaults = tuple(Candidate(preset, resolutions[0], None, 2) for preset in presets[:2])
+        return Choice(networks(defaults[: effort.max_networks]), 0, (0.0, 0.0))
+
+    search = _Search(ridge, effort, rng, threads, advance)
     small = shrunk(images, rows, resolutions[0], threads)
-    grids = {x: effort.grids(x, len(images), labels.max() + 1) for x in resolutions}
+    grids = {x: effort.grids(x, len(images), n_classes) for x in resolutions}
     for resolution in resolutions:
-        views = max(effort.max_pixels_per_image // resolution**2, 1)
-        symmetries = [name for name, own in SYMMETRIES.items() if len(own) <= views]
-        search.compare(small, Candidate(presets[0], resolution), symmetries, grids[resolution])
+        plain = Candidate(presets[0], resolution)
+        symmetries = [
+            x
+            for x in SYMMETRIES
+            if not x or effort.cost(replace(plain, symmetry=x)) <= effort.max_network_cost
+        ]
+        search.compare(small, plain, symmetries, grids[resolution])
+    finalists = search.ranking()
+    if effort.is_for_small_set:
+        # Logarithms change which resolution is best, so the finalists meet again with them.
+        search.grams.clear()
+        for finalist in finalists:
+            for preset in presets[: min(effort.max_networks, 2)]:
+                search.try_whole(small, replace(finalist, preset=preset))
     leader = search.ranking()[0]
     near = [x for x in grids[leader.resolution] if leader.grid / 2 <= x <= 2 * leader.grid]
-    rivals = [replace(leader, preset=preset) for preset in presets[1:]]
+    rivals = [replace(leader, preset=preset) for preset in presets]
     for rival in [*rivals, replace(leader, preset=RAW, sees_brightness=True)]:
-        search.compare(small, rival, [leader.symmetry], near)
-    ensemble = search.assemble(effort)
+        if rival in search.grams:
+            continue
+        if effort.is_for_small_set:
+            search.try_whole(small, rival)
+        else:
+            search.compare(small, rival, [leader.symmetry], near)
+    ensemble = search.assemble()
+    if effort.is_for_small_set and effort.max_networks > 1:
+        ensemble = search.unless_clearly_better(ensemble, _default_mix(finalists, effort))
     if details := effort.detail_resolutions(side, len(images)):
         ensemble = search.try_details(images, rows, ensemble, details, effort.max_networks)
     optimism = ridge.optimism(list(search.scores.values()), rng) * len(rows) / len(images)
-    return Choice(list(ensemble), len(search.scores), tuple(optimism.tolist()))
+    return Choice(networks(ensemble), len(search.scores), tuple(optimism.tolist()))
+
+
+def _default_mix(finalists: list[Candidate], effort: Effort) -> Ensemble:
+    """Return networks of several scales and both main presets, as far as the budget lasts.
+
+    The finest sees texture, and the coarsest can afford the most symmetry.
+    """
+    by_scale = sorted(finalists, key=lambda x: -x.resolution)
+    finest, coarsest = by_scale[0], by_scale[-1]
+    second = by_scale[1] if len(by_scale) > 3 else finest
+    raw = [replace(x, preset=RAW) for x in (finest, coarsest)]
+    # Of two close scales, the coarser adds less than another preset does.
+    wanted = [*raw, second] if len(by_scale) > 2 else [finest, *raw]
+    mix: Ensemble = ()
+    for candidate in dict.fromkeys([*wanted, *by_scale]):
+        if not mix or sum(map(effort.cost, (*mix, candidate))) <= effort.max_cost:
+            mix += (candidate,)
+    return mix[: effort.max_networks]
+
+
+def sample_for_search(
+    labels: np.ndarray, groups: np.ndarray, effort: Effort, rng: np.random.Generator
+) -> tuple[np.ndarray, LeaveGroupOutRidge]:
+    """Return the rows that candidates are compared on, and their validation."""
+    rows = sample_evenly(labels, groups, effort.max_search_images, rng)
+    numbered = (np.unique(x[rows], return_inverse=True)[1] for x in (labels, groups))
+    return rows, LeaveGroupOutRidge(*numbered)
 
 
 class _Search:
     """The Gram matrices and held-out scores of the candidates so far."""
 
     def __init__(
-        self, ridge: LeaveGroupOutRidge, rng: np.random.Generator, threads: int, advance: Advance
+        self,
+        ridge: LeaveGroupOutRidge,
+        effort: Effort,
+        rng: np.random.Generator,
+        threads: int,
+        advance: Advance,
     ) -> None:
-        self.ridge, self.threads, self.advance = ridge, threads, advance
+        self.ridge, self.effort, self.threads, self.advance = ridge, effort, threads, advance
         self.seed = int(rng.integers(2**31))
         self.grams: dict[Candidate, np.ndarray] = {}
         self.scores: dict[Ensemble, HeldOutScores] = {}
@@ -113,6 +182,7 @@ class _Search:
             n_patches=_DETAIL_PATCHES if plain.preset == DETAIL else _PATCHES,
             random_state=self.seed,
             n_jobs=self.threads,
+            **self.effort.settings(plain) | {"matrix_log": False},  # Views must add up.
         ).fit(images, self.ridge.labels)
         features, views, best = net.transform(images), 1, math.inf
         edges = np.cumsum([0, *np.square(grids)])
@@ -132,6 +202,19 @@ class _Search:
                 break
             best = min(best, loss)
 
+    def try_whole(self, images: Images, candidate: Candidate) -> None:
+        """Score one candidate as it would be trained, but for its order."""
+        net = candidate.network(
+            _FINALIST_ORDER,
+            images.channels,
+            n_patches=_PATCHES,
+            random_state=self.seed,
+            n_jobs=self.threads,
+            **self.effort.settings(candidate),
+        )
+        self.grams[candidate] = unit_gram(net.fit_transform(images))
+        self._score([(candidate,)])
+
     def ranking(self) -> list[Candidate]:
         """Return the best candidate of each preset and resolution, best first."""
         best: dict[Candidate, Candidate] = {}
@@ -139,20 +222,29 @@ class _Search:
             best.setdefault(replace(candidate, symmetry=None, grid=1), candidate)
         return list(best.values())
 
-    def assemble(self, effort: Effort) -> Ensemble:
+    def assemble(self) -> Ensemble:
         """Add to the best candidate whichever helps most, for as long as one does."""
-        leader, *others = self.ranking()
+        effort, (leader, *others) = self.effort, self.ranking()
+        tolerance = 1 + _MAX_HARM * effort.is_for_small_set
         ensemble: Ensemble = (leader,)
         while len(ensemble) < effort.max_networks:
-            spare = effort.max_pixels_per_image - sum(x.pixels for x in ensemble)
-            allowed = [x for x in others if x not in ensemble and x.pixels <= spare]
+            spare = effort.max_cost - sum(map(effort.cost, ensemble))
+            allowed = [x for x in others if x not in ensemble and effort.cost(x) <= spare]
             if not (ensembles := [(*ensemble, x) for x in allowed]):
                 break
             self._score(ensembles)
-            if self._loss(larger := min(ensembles, key=self._loss)) >= self._loss(ensemble):
+            if self._loss(larger := min(ensembles, key=self._loss)) >= tolerance * self._loss(
+                ensemble
+            ):
                 break
             ensemble = larger
         return ensemble
+
+    def unless_clearly_better(self, chosen: Ensemble, default: Ensemble) -> Ensemble:
+        """Return the default, unless the chosen ensemble is clearly better."""
+        self._score([default])
+        is_better = self._loss(chosen) * (1 + _PRICE_OF_CHOOSING) < self._loss(default)
+        return chosen if is_better else default
 
     def try_details(
         self,
@@ -196,8 +288,12 @@ class _Search:
         self.advance(len(ensembles))
 
     def _loss(self, ensemble: Ensemble) -> float:
-        price = (1 + _PRICE_OF_TIME) ** math.log2(sum(x.pixels for x in ensemble))
+        price = (1 + _PRICE_OF_TIME) ** math.log2(sum(map(self.effort.cost, ensemble)))
         price *= _PRICE_OF_BRIGHTNESS ** any(x.sees_brightness for x in ensemble)
+        if self.effort.is_for_small_set:
+            price *= (1 + _PRICE_OF_GRID) ** np.mean(
+                [max(math.log2(x.grid / 2), -0.5) for x in ensemble]
+            )
         return self.ridge.loss(self.scores[ensemble]) * price
 
 

@@ -17,7 +17,13 @@ from shallowfast._data.folds import assign_folds
 from shallowfast._data.labels import check_class_weight, check_labels, check_sample_weight
 from shallowfast._linalg.matrices import Matrix, RecomputedMatrix
 from shallowfast._support.blas import serial_blas
-from shallowfast._support.checks import check_choice, check_integer, check_number, make_rng
+from shallowfast._support.checks import (
+    check_choice,
+    check_integer,
+    check_number,
+    is_sequence,
+    make_rng,
+)
 from shallowfast._support.progress import progress
 from shallowfast._support.threads import thread_count
 from shallowfast._support.types import ClassWeight, ImagesLike, SamplesLike, Seed
@@ -55,6 +61,8 @@ class ShallowClassifier(ModelClassifier):
         The cost of errors. ``"auto"`` is a rule of thumb, and ``"cv"`` cross-validates around it.
     flip : bool, default=False
         Train on mirror images too, and average the scores of an image and its mirror image.
+    net_weights : sequence of float, optional
+        Multiplies each network's features, after that division.
     class_weight : dict or "balanced", optional
         As in ``LinearSVC``.
     tol : float, default=0.01
@@ -77,7 +85,7 @@ class ShallowClassifier(ModelClassifier):
         The fitted networks.
     classes_ : array of shape (n_classes,)
     scales_ : array of shape (n_networks,)
-        The root-mean-square norm of each network's training features.
+        The root-mean-square norm of each network's training features, over its weight.
     C_ : float
     n_iter_ : int
     duality_gap_ : float
@@ -97,6 +105,7 @@ class ShallowClassifier(ModelClassifier):
         C: float | Literal["auto", "cv"] = "auto",
         flip: bool = False,
         *,
+        net_weights: Sequence[float] | None = None,
         class_weight: ClassWeight = None,
         tol: float = 0.01,
         max_iter: int = 1000,
@@ -108,6 +117,7 @@ class ShallowClassifier(ModelClassifier):
         self.net = net
         self.C = C
         self.flip = flip
+        self.net_weights = net_weights
         self.class_weight = class_weight
         self.tol = tol
         self.max_iter = max_iter
@@ -166,6 +176,14 @@ class ShallowClassifier(ModelClassifier):
             raise ValueError(f"net must be a network, a list of them or None, not {self.net!r}.")
         return networks
 
+    def _net_weights(self) -> list[float]:
+        count, given = len(self._networks()), self.net_weights
+        if given is None:
+            return [1.0] * count
+        if not is_sequence(given) or len(given) != count:
+            raise ValueError(f"net_weights must be {count} number(s), one per network: {given!r}.")
+        return [check_number("net_weights", x, positive=True) for x in given]
+
     def _parts(self) -> list[BaseEstimator]:
         return [net for net in getattr(self, "nets_", None) or self._networks() if net is not None]
 
@@ -205,6 +223,7 @@ def train(
     check_integer("max_iter", svm.max_iter)
     if check_choice("flip", svm.flip, (False, True)) and svm.net is None:
         raise ValueError("flip=True needs images and a network, but net is None.")
+    net_weights = svm._net_weights()
     given = RawSamples(check_samples(svm, X, reset=True))
     classes, labels = check_labels(y, len(given), type(svm).__name__)
     weights = check_sample_weight(sample_weight, len(labels))
@@ -219,7 +238,7 @@ def train(
     n_rows = len(labels) * (2 if svm.flip else 1)
     problem = Problem.one_against_the_rest(labels, weights, class_weights, n_rows)
     plan, matrices = _plan(svm, features, [x.read(given.X) for x in features], problem.classes)
-    design = Design.at_unit_scale(matrices, np.resize(weights, n_rows))
+    design = Design.at_unit_scale(matrices, np.resize(weights, n_rows), net_weights)
     min_auto_cost = max(min_auto_cost, *(x.min_auto_cost for x in features))
     rng = make_rng(svm.random_state)
     with serial_blas(), progress("Training", None, svm.verbose) as advance:

@@ -1,5 +1,6 @@
 """The SVM's view of its data: each network's features on a common scale, side by side."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,10 +27,13 @@ class Design:
     squared_norms: np.ndarray  # of the rows, after scaling
 
     @classmethod
-    def at_unit_scale(cls, matrices: list[Matrix], sample_weight: np.ndarray) -> "Design":
-        """Divide each matrix by the root-mean-square norm of its rows."""
+    def at_unit_scale(
+        cls, matrices: list[Matrix], sample_weight: np.ndarray, weights: Sequence[float]
+    ) -> "Design":
+        """Divide each matrix by the root-mean-square norm of its rows, and apply its weight."""
         squares = [matrix.squared_norms() for matrix in matrices]
         scales = [float(np.sqrt(np.average(x, weights=sample_weight))) or 1.0 for x in squares]
+        scales = [scale / weight for scale, weight in zip(scales, weights, strict=True)]
         scaled = [x / scale**2 for x, scale in zip(squares, scales, strict=True)]
         return cls(matrices, scales, np.sum(scaled, axis=0))
 
