@@ -72,7 +72,7 @@ class Candidate:
     sees_brightness: bool = False
 
     def network(self, second_order: int, channels: int, **settings: Any) -> KMeansNet:
-        own = _SHARED | {
+        own: dict[str, Any] = _SHARED | {
             "resolution": self.resolution,
             "symmetry": self.symmetry,
             "pyramid": (self.grid,),

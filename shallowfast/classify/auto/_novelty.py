@@ -46,7 +46,7 @@ def fit_novelty_test(
     limits = np.quantile(statistics, 0.997, axis=0, method="higher") + margins
     if all(net.normalize_exposure for net in networks):
         limits[-2:] = _NO_LIMIT
-    max_distance = caution * _upper_quantile(sum(distances), _FALSE_ALARM_RATE)
+    max_distance = caution * _upper_quantile(np.sum(distances, axis=0), _FALSE_ALARM_RATE)
     return NoveltyTest(subspaces, max_distance, np.maximum(limits, _MIN_LIMITS))
 
 
