@@ -47,6 +47,9 @@ class OnRows(sf.ImagePipeline):
         tags.input_tags.two_d_array, tags.input_tags.string = True, False
         return tags
 
+    def __repr__(self):
+        return "OnRows"  # A function's address in a test's name would differ between processes.
+
 
 @parametrize_with_checks(
     [OnRows(make_pipeline(FunctionTransformer(flattened), LogisticRegression(tol=1e-12)))],
