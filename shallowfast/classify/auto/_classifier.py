@@ -161,7 +161,7 @@ class AutoClassifier(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelCla
         extra, target = self._extra_nets(), None
         if self.target_recall is not None:
             target = _check_target(self.target_recall, classes)
-            require_held_out(np.count_nonzero(labels == target), *self.target_recall)
+            require_held_out(int(np.sum(labels == target)), *self.target_recall)
         groups, self.n_near_copies_ = find_groups(images, groups, threads, labels)
         with serial_blas(), progress("Comparing networks", None, self.verbose) as advance:
             choice = self._given() or choose(images, labels, groups, effort, rng, threads, advance)
@@ -198,7 +198,7 @@ class AutoClassifier(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelCla
         rows, scores = (x[held_out.rows < len(labels)] for x in (held_out.rows, held_out.scores))
         with serial_blas():
             gain, offsets = calibrate(scores, labels[rows], np.bincount(labels), class_weights)
-            fitted = [net.model_ for net in model.nets_[: len(networks)]]
+            fitted = [net.model_ for net in model.nets_ if isinstance(net, KMeansNet)]
             novelty = fit_novelty_test(fitted, images, labels, groups, rng, threads)
         self.held_out_rows_, self.held_out_labels_ = rows, labels[rows]
         self.held_out_scores_ = (gain * scores + offsets).astype(np.float32)
@@ -313,7 +313,7 @@ class AutoClassifier(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelCla
     def choices(self) -> list[str]:
         """Return each chosen network's settings in words."""
         lines, svm = [describe(net) for net in self._own_networks()], self.best_estimator_
-        extra = list(zip(svm.nets_, svm.net_weights or (), strict=False))[len(lines) :]
+        extra: list[Any] = list(zip(svm.nets_, svm.net_weights or (), strict=False))[len(lines) :]
         return lines + [f"{type(x.estimator).__name__}; weight {weight:.2g}" for x, weight in extra]
 
     def validation(self) -> Validation:

@@ -22,7 +22,7 @@ def weigh_extra_nets(
 
     All networks are fitted, and ``X`` is the images that ``ridge`` validates on.
     """
-    gram = sum(_centred_gram(net, X, threads) for net in own)
+    gram = np.sum([_centred_gram(net, X, threads) for net in own], axis=0)
     weights = []
     for net in extra:
         added = _centred_gram(net, X, threads)
