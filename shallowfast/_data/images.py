@@ -252,7 +252,7 @@ def _map_block(function: Any, area: float, block: np.ndarray, rows: np.ndarray) 
 def _extremes(pixels: np.ndarray) -> np.ndarray:
     # NumPy reduces several times as fast forwards.
     if min(pixels.strides[1:]) < 0:
-        pixels = np.flip(pixels, [axis for axis in (1, 2, 3) if pixels.strides[axis] < 0])
+        pixels = np.flip(pixels, tuple(axis for axis in (1, 2, 3) if pixels.strides[axis] < 0))
     lows, highs = np.minimum.reduce(pixels, (1, 2, 3)), np.maximum.reduce(pixels, (1, 2, 3))
     return np.array([lows, highs], np.float64).T
 

@@ -198,10 +198,12 @@ class AnomalyDetector(OutlierMixin, Estimator):
         images = self._read(X)
         return -self._scores(self.model_, images)
 
+    @blockwise
     def decision_function(self, X: ImagesLike) -> np.ndarray:
         """Return values that are negative for the images that fail."""
         return self.score_samples(X) - self.offset_
 
+    @blockwise
     def predict(self, X: ImagesLike) -> np.ndarray:
         """Return 1 for each image that passes, and -1 for each that fails."""
         return np.where(self.decision_function(X) < 0, -1, 1)

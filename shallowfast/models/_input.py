@@ -46,7 +46,9 @@ class PixelScale(Model):
                 f"The largest pixel is {peaks.max():.3g} in magnitude, and must be from "
                 f"{_MIN_PEAK:g} to {_MAX_PEAK:g}. Rescale the images."
             )
-        scale = cls(*map(float, (extremes.min(), extremes.max(), np.median(peaks[peaks > 0]))))
+        scale = cls(
+            float(extremes.min()), float(extremes.max()), float(np.median(peaks[peaks > 0]))
+        )
         is_dark = np.zeros(len(peaks), bool)
         for rows, pixels in images.groups:
             is_dark[rows] = (peaks[rows] > 0) & (peaks[rows] <= scale._dim_limit(pixels.dtype))

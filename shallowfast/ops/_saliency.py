@@ -151,6 +151,6 @@ def saliency(X: ArrayLike, n_neighbors: int = 64, *, n_jobs: int | None = None) 
     float32 array of shape (n, H, W)
         From 0 to below 1, whatever the scale of the pixels.
     """
-    (images := check_images(X)).require_finite()
-    pixels = at_ordinary_scale(images.single_array("saliency"))
+    pixels = at_ordinary_scale(check_images(X).single_array("saliency"))
+    Images.of(pixels).require_finite()
     return saliency_maps(pixels, check_integer("n_neighbors", n_neighbors), thread_count(n_jobs))

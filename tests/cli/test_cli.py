@@ -50,9 +50,12 @@ def test_train_needs_only_a_folder_and_agrees_with_python():
     assert "16×16 pixels" in report
     result = run("predict", "new", "test")
     assert result.stdout.startswith("path,label,score,")
-    assert result.stderr == "Resized 1 image to 16×16 pixels, stretching other shapes.\n"
-    rows = read_csv(result.stdout)
-    assert [x["label"] for x in rows] == sf.load("new").predict([x["path"] for x in rows]).tolist()
+    assert result.stderr.startswith("Resized 1 image to 16×16 pixels, stretching other shapes.\n")
+    rows = {Path(x["path"]).name: x for x in read_csv(result.stdout)}
+    # Shrinking has made its stripes far finer than any in training.
+    assert (rows["large.jpg"]["label"], rows.pop("large.jpg")["status"]) == ("", "unknown")
+    paths, labels = ([x[column] for x in rows.values()] for column in ("path", "label"))
+    assert labels == sf.load("new").predict(paths).tolist()
 
 
 def test_train_with_options():

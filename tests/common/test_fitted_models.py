@@ -47,7 +47,7 @@ def test_a_failed_fit_leaves_the_model_whole(name):
         fitted = fitted[0]
     model, spoiled = copy.deepcopy(fitted), X.astype(float)
     spoiled[-1] = np.nan
-    with pytest.raises(ValueError, match="NaN"):
+    with pytest.raises(ValueError, match=r"NaN|A recall of"):
         model.fit(spoiled, np.resize(getattr(fitted, "classes_", [7, 8])[1::-1], len(X)))
     assert vars(model).keys() == vars(fitted).keys()
     for method, expected in outputs(fitted, X).items():

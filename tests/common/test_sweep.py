@@ -18,6 +18,8 @@ UNTIMED |= {"available_memory", "describe", "list_images", "thread_count"}
 UNTIMED |= {"DetectorEvaluation", "FeatureMaps", "Inspection", "Verdict"}
 # No peer gives the detector's answers. The suite `anomaly` times it beside PatchCore.
 UNTIMED |= {"AnomalyDetector", "evaluate_detector", "inspect_files"}
+# Nor has a report any peer.
+UNTIMED |= {"Review", "review_evaluation", "review_predictions", "review_training", "write_report"}
 
 
 @pytest.fixture
