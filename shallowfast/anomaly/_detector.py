@@ -183,6 +183,7 @@ class AnomalyDetector(OutlierMixin, Estimator):
         images = self._read(X)
         return self.model_.inspect(images, thread_count(self.n_jobs), self.verbose)
 
+    @blockwise
     def anomaly_map(self, X: ImagesLike) -> np.ndarray | list[np.ndarray]:
         """Return one float32 map per image, at its size. Higher is more anomalous; above 1 fails.
 
