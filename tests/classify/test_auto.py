@@ -281,6 +281,14 @@ def test_exposure_costs_nothing_where_shape_decides():
     assert_allclose(model.transform(0.37 * X[:5]), model.transform(X[:5]), atol=1e-4)
 
 
+def test_highlights_like_those_of_the_training_copies_are_not_unknown():
+    X, y = textures(90, (20, 20))
+    X = np.rint(80 + (X - X.min()) * (170 / np.ptp(X))).astype(np.uint8)
+    model, brighter = fast().fit(X[:60], y[:60]), exposed(X[60:], 1.3)
+    assert np.mean(brighter == 255) > 0.04
+    assert model.is_unknown(brighter).mean() < 0.15
+
+
 def test_brightness_is_used_where_it_decides_and_other_exposures_are_then_unknown(rng):
     y = np.arange(120) % 2
     patterns = ndimage.gaussian_filter(rng.normal(1, 0.4, (120, 20, 20)), (0, 1, 1))

@@ -18,6 +18,7 @@ from shallowfast._base.sources import RawSamples, fit_networks
 from shallowfast._data.dask_arrays import blockwise
 from shallowfast._data.folds import NEVER_HELD, assign_folds, ranks_within
 from shallowfast._data.groups import find_groups
+from shallowfast._data.images import Images
 from shallowfast._data.labels import check_class_weight, check_labels
 from shallowfast._data.validation import Validation, summarize_validation
 from shallowfast._support.blas import serial_blas
@@ -199,7 +200,8 @@ class AutoClassifier(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelCla
         with serial_blas():
             gain, offsets = calibrate(scores, labels[rows], np.bincount(labels), class_weights)
             fitted = [net.model_ for net in model.nets_ if isinstance(net, KMeansNet)]
-            novelty = fit_novelty_test(fitted, images, labels, groups, rng, threads)
+            with_copies = samples if isinstance(samples, Images) else images
+            novelty = fit_novelty_test(fitted, with_copies, labels, groups, rng, threads)
         self.held_out_rows_, self.held_out_labels_ = rows, labels[rows]
         self.held_out_scores_ = (gain * scores + offsets).astype(np.float32)
         predicted = best_classes(self.held_out_scores_)

@@ -11,7 +11,6 @@ from shallowfast.models import NoveltyTest, PooledModel, Subspace, pixel_statist
 _FALSE_ALARM_RATE = 0.01
 # These bound the test's size and its time per image, however large the training set.
 _MAX_IMAGES, _MAX_REFERENCES, _MAX_COLUMNS = 600, 128, 512
-_LEADING_COMPONENTS = 16
 _RIDGE = 0.1
 _VARIANCE_FLOOR = 0.3  # added to each feature's variance, as a share of their mean
 _MAX_TAIL = 30
@@ -50,19 +49,6 @@ def fit_novelty_test(
     return NoveltyTest(subspaces, max_distance, np.maximum(limits, _MIN_LIMITS))
 
 
-def _telling_columns(net: PooledModel) -> np.ndarray:
-    """Return the features worth sampling.
-
-    A matrix logarithm magnifies the products of weak components, which vary as much among ordinary
-    images as among others. That leaves the squares, the means and the strong components' products.
-    """
-    if not (last := net.layers[-1]).matrix_log:
-        return np.arange(net.n_outputs)
-    first, second = np.triu_indices(last.n_maps)
-    is_telling = (first == second) | (second == last.n_maps - 1) | (second < _LEADING_COMPONENTS)
-    return np.flatnonzero(np.resize(is_telling, net.n_outputs))
-
-
 def _fit_subspace(
     net: PooledModel,
     images: Images,
@@ -76,7 +62,7 @@ def _fit_subspace(
     The distance is a Gaussian process's predictive variance. With H = (K + λI)⁻¹, leaving out a
     group g makes that of its images the diagonal of (H_gg)⁻¹, less λ.
     """
-    columns = np.sort(rng.permutation(_telling_columns(net))[:_MAX_COLUMNS])
+    columns = np.sort(rng.permutation(net.n_outputs)[:_MAX_COLUMNS])
     features = net.apply(lambda matrix: Subspace.select(matrix, columns), images, threads, False)
     mean = features[references].mean(axis=0)
     variances = features.var(axis=0)
