@@ -8,6 +8,7 @@ import numpy as np
 
 from shallowfast.io import Catalog
 from shallowfast.pipeline._pipeline import ImagePipeline, as_text
+from shallowfast.pipeline._predictions import Prediction
 
 
 class Entry(NamedTuple):
@@ -73,6 +74,12 @@ def _known_fields(entry: Entry) -> dict[str, Any]:
 
 def predicted_text(label: object) -> str | None:
     return None if label is None else str(as_text(np.array([label]))[0])
+
+
+def predicted_entry(row: int, prediction: Prediction) -> Entry:
+    """Return the entry of an image that has no given label. Unknown images show no score."""
+    score = None if prediction.label is None else prediction.score
+    return Entry(row, prediction.path, predicted=predicted_text(prediction.label), score=score)
 
 
 def list_scored(title: str, advice: str, catalog: Catalog, scores: dict[int, float]) -> ReviewList:

@@ -20,6 +20,7 @@ from shallowfast.pipeline._review import (
     ReviewList,
     list_errors,
     list_scored,
+    predicted_entry,
     predicted_text,
 )
 from shallowfast.pipeline._streaming import Source
@@ -133,10 +134,7 @@ def review_predictions(
         keep(heaps[kind], (urgency, -row, x))
 
     def listed(kind: str, title: str, advice: str) -> ReviewList:
-        entries = [
-            Entry(-row, x.path, None, predicted_text(x.label), None if x.label is None else x.score)
-            for _, row, x in sorted(heaps[kind], reverse=True)
-        ]
+        entries = [predicted_entry(-row, x) for _, row, x in sorted(heaps[kind], reverse=True)]
         n_omitted = counts[kind] - len(entries)
         return ReviewList(
             title, advice, entries, catalog, "heat map" if is_detector else None, n_omitted

@@ -21,7 +21,7 @@ from shallowfast.pipeline._review import (
     ReviewList,
     list_errors,
     list_scored,
-    predicted_text,
+    predicted_entry,
 )
 from shallowfast.pipeline._streaming import Source
 from shallowfast.pipeline._suggestions import MAX_CANDIDATES, suggest
@@ -195,10 +195,7 @@ def _list_suggestions(
 ) -> ReviewList:
     rows = suggest(model, data.catalog, unlabeled, count)
     results = predict_files(model, unlabeled[rows]) if len(rows) else []
-    entries = [
-        Entry(row, x.path, None, predicted_text(x.label), None if x.label is None else x.score)
-        for row, x in zip(rows.tolist(), results, strict=True)
-    ]
+    entries = [predicted_entry(row, x) for row, x in zip(rows.tolist(), results, strict=True)]
     among = f" They are from a random {MAX_CANDIDATES:,} of the {len(unlabeled):,}."
     advice = (
         "Each stands for many unlabelled images that the model is unsure of. Label them from the "
